@@ -1,0 +1,1 @@
+"""Faster implementations of the torch definitions, and the choice among them."""

@@ -1,0 +1,1 @@
+"""Sampling, filtering and chaining of branches."""

@@ -1,0 +1,1 @@
+"""Read, check, split, window and write datasets. Nothing here imports torch."""

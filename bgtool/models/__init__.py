@@ -1,0 +1,1 @@
+"""Plain torch modules: the one definition of each network."""
