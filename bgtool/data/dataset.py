@@ -32,6 +32,9 @@ class Dataset:
     # What bgtool recorded in a file that it wrote: JSON values such as target_return and return_scale.
     provenance: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # how the file was read and split, and what is odd about it
+    problems: tuple[str, ...] = ()  # those of the notes that deserve a warning
+    info_keys: tuple[str, ...] = ()  # the per-row `infos/*` arrays, which stay in `path` until they are copied
+    metadata: dict[str, Any] = field(default_factory=dict)  # the source's `metadata/*` values, by their full key
 
     def __len__(self) -> int:
         return len(self.rewards)

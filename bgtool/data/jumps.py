@@ -1,0 +1,165 @@
+"""Tell resets from ordinary steps by the statistics of a file's own observations.
+
+Step i leads from row i to row i + 1. A collision changes velocities as abruptly as a reset does, but only a reset
+moves positions further than the velocities explain. So each step is regressed on the state halfway through it, and
+the columns that this predicts well (the positions, in whatever order they come) bear witness to resets.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bgtool.data.limits import row_blocks
+
+_SAMPLE_STEPS = 50_000
+_SAMPLE_VALUES = 2_000_000
+_FEWEST_STEPS = 8
+_MISMATCHED_PAIRS = 4_000
+_USUAL = 0.9  # The quantile that stands for a usual step. Unflagged resets must be rarer than its complement.
+_JUMP_IN_USUAL_STEPS = 4.0
+_JUMP_IN_DEVIATIONS = 0.05
+
+
+@dataclass(frozen=True)
+class _StepModel:
+    centre: np.ndarray  # (S,)
+    weights: np.ndarray  # (S, S): from the centred halfway state to the step
+    drift: np.ndarray  # (S,)
+    angles: np.ndarray  # columns that wrap around at 2π
+
+    def change(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        change = after - before
+        change[:, self.angles] = (change[:, self.angles] + np.pi) % (2 * np.pi) - np.pi
+        return change
+
+    def surprise(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """The size of each column's unexplained change."""
+        change = self.change(before, after)
+        return np.abs(change - (before + change / 2 - self.centre) @ self.weights - self.drift)
+
+
+def find_jumps(observations: np.ndarray, terminals: np.ndarray, timeouts: np.ndarray, skip: np.ndarray) -> np.ndarray:
+    """Mark which of the N - 1 steps are resets. Steps in `skip` are known to be odd, and are left unmarked."""
+    flagged = (terminals | timeouts)[:-1] & ~skip
+    inner = ~flagged & ~skip
+    random = np.random.default_rng(0)
+    size = min(_SAMPLE_STEPS, _SAMPLE_VALUES // observations.shape[1])
+    sample = np.arange(len(inner)) if len(inner) <= size else np.sort(random.integers(len(inner), size=size))
+    sample = sample[inner[sample]]
+    if len(sample) < _FEWEST_STEPS:
+        return flagged
+
+    # Values near float32's limit overflow to an infinite surprise, which is the right answer.
+    with np.errstate(over="ignore", invalid="ignore"):
+        model, limit, witnesses, quorum = _fit(observations, sample)
+        jumps = _unflagged_jumps(observations, inner, model, limit, witnesses, quorum)
+        judge = _Judge(observations, sample[~jumps[sample]], model, random)
+        jumps |= judge.periodic_resets(inner & ~jumps, flagged)
+        in_terminal_run = terminals[:-1] & terminals[1:] & flagged
+        jumps[in_terminal_run] = judge.unheard_of(np.flatnonzero(in_terminal_run))
+        for kind in (terminals[:-1] & ~terminals[1:], timeouts[:-1]):
+            steps = np.flatnonzero(kind & flagged)
+            jumps[steps] = judge.unheard_of(steps) if judge.some_run_on(steps) else True
+    return jumps
+
+
+def _fit(observations: np.ndarray, sample: np.ndarray) -> tuple[_StepModel, np.ndarray, np.ndarray, int]:
+    """Return the model, each column's smallest jump, the columns that may witness one, and how many of them must."""
+    before, after = observations[sample].astype(np.float64), observations[sample + 1].astype(np.float64)
+    width = before.shape[1]
+    low, high, deviation = before.min(0), before.max(0), before.std(0)
+    full_turn = (high - low > 6.0) & (high - low < 2 * np.pi + 1e-3) & ((abs(low + np.pi) < 0.2) | (abs(low) < 0.2))
+    model = _StepModel(before.mean(0), np.zeros((width, width)), np.zeros(width), np.flatnonzero(full_turn))
+    change = model.change(before, after)
+    usual = np.quantile(np.abs(change), _USUAL, axis=0)
+    limit = np.maximum(_JUMP_IN_USUAL_STEPS * usual, _JUMP_IN_DEVIATIONS * deviation)
+    moving = usual > 0
+
+    calm = (np.abs(change) <= limit)[:, moving].all(1)
+    explained = np.zeros(width, bool)
+    if calm.sum() >= 10 * width:
+        halfway, change = (before + change / 2)[calm], change[calm]
+        centre, drift, scale = halfway.mean(0), change.mean(0), np.where(deviation > 0, deviation, 1)
+        inputs = (halfway - centre) / scale
+        weights = np.linalg.solve(inputs.T @ inputs + 1e-4 * len(inputs) * np.eye(width), inputs.T @ (change - drift))
+        explained = moving & ((change - drift - inputs @ weights).var(0) < 0.5 * change.var(0))
+        model = replace(model, centre=centre, weights=weights / scale[:, None] * explained, drift=drift * explained)
+    if explained.any():
+        return model, limit, explained, 1
+    # With no positions to go by, one column's jump may be a collision or a sensor. Several must agree.
+    return model, limit, moving, max(min(2, moving.sum()), moving.sum() // 8, 1)
+
+
+def _unflagged_jumps(
+    observations: np.ndarray,
+    inner: np.ndarray,
+    model: _StepModel,
+    limit: np.ndarray,
+    witnesses: np.ndarray,
+    quorum: int,
+) -> np.ndarray:
+    screen = np.where(witnesses, limit / 2, np.inf).astype(np.float32)
+    found, beyond = [], []
+    near_misses = np.zeros(len(limit), np.int64)
+    for rows in row_blocks((len(inner), len(limit))):
+        large = np.abs(observations[1:][rows] - observations[rows]) > screen
+        steps = np.unique(np.flatnonzero(large) // len(limit)) + rows.start
+        steps = steps[inner[steps]]
+        surprise = model.surprise(observations[steps], observations[steps + 1])
+        over = (surprise > limit) & witnesses
+        near_misses += ((surprise > limit / 2) & ~over)[~over.any(1)].sum(0)
+        found.append(steps[over.any(1)])
+        beyond.append(over[over.any(1)])
+    over = np.concatenate(beyond)
+    # Resets stand apart from a column's other steps, whereas impacts come in all sizes, and more often small.
+    stands_apart = near_misses <= over.sum(0) / 3
+    jumps = np.zeros(len(inner), bool)
+    jumps[np.concatenate(found)[over[:, stands_apart].sum(1) >= quorum]] = True
+    return jumps
+
+
+class _Judge:
+    """Compares steps that may be resets with a sample of steps that are not."""
+
+    def __init__(self, observations: np.ndarray, sample: np.ndarray, model: _StepModel, random: np.random.Generator):
+        self.observations, self.model, self.random = observations, model, random
+        surprise = self._surprise(sample, sample + 1)
+        rounding = 1e-6 * np.abs(observations[sample]).max(0) + 1e-30
+        self.ceiling = 1.5 * surprise.max(0) + rounding
+        self.scale = np.quantile(surprise, 0.99, axis=0) + rounding
+        self.usual_score = np.quantile((surprise / self.scale).max(1), _USUAL)
+
+    def _surprise(self, rows: np.ndarray, successors: np.ndarray) -> np.ndarray:
+        return self.model.surprise(self.observations[rows], self.observations[successors])
+
+    def _looks_usual(self, rows: np.ndarray, successors: np.ndarray) -> np.ndarray:
+        return (self._surprise(rows, successors) / self.scale).max(1) <= self.usual_score
+
+    def unheard_of(self, steps: np.ndarray) -> np.ndarray:
+        """Whether each step surprises, in some column, well beyond every sampled step."""
+        result = np.zeros(len(steps), bool)
+        for block in row_blocks((len(steps), len(self.scale))):
+            result[block] = ~(self._surprise(steps[block], steps[block] + 1) <= self.ceiling).all(1)
+        return result
+
+    def some_run_on(self, steps: np.ndarray) -> bool:
+        """Whether these steps look usual more often than chance has it.
+
+        A reset can land near the last state, but no more often than near the last state of another episode.
+        """
+        if not len(steps):
+            return False
+        if len(steps) > _MISMATCHED_PAIRS:
+            steps = self.random.choice(steps, _MISMATCHED_PAIRS, replace=False)
+        first = self.random.integers(len(steps), size=_MISMATCHED_PAIRS)
+        if len(steps) >= _FEWEST_STEPS:
+            strangers = steps[(first + self.random.integers(1, len(steps), size=len(first))) % len(steps)] + 1
+        else:
+            strangers = self.random.integers(len(self.observations), size=len(first))
+        by_chance = self._looks_usual(steps[first], strangers).mean() * len(steps)
+        return bool(
+            self._looks_usual(steps, steps + 1).sum() > max(2 * by_chance, by_chance + 4 * by_chance**0.5 + 0.5)
+        )
+
+    def periodic_resets(self, candidates: np.ndarray, flagged: np.ndarray) -> np.ndarray:
+        return np.zeros(len(candidates), bool)

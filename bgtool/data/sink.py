@@ -1,0 +1,98 @@
+"""Create an HDF5 file that appears whole or not at all, even on a full disk."""
+
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from bgtool.errors import BgtoolError
+from bgtool.files import atomic
+
+
+class _ForgivingFile(io.FileIO):
+    """Keeps write errors from HDF5, which can't close a file after one and may then crash the process."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        whole = remaining = memoryview(data).cast("B")
+        try:
+            while remaining and not self.failure:
+                remaining = remaining[super().write(remaining) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+class Sink:
+    """Uncompressed datasets of a known length, each filled from its first row to its last."""
+
+    def __init__(self, file: h5py.File, stream: _ForgivingFile, rows: int) -> None:
+        self._file, self._stream, self._rows = file, stream, rows
+        self._datasets: dict[str, h5py.Dataset] = {}
+        self._filled: dict[str, int] = {}
+
+    def append(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Add rows to these keys. A key's first rows fix its type and width."""
+        for key, values in arrays.items():
+            values = _storable(values)
+            if key not in self._datasets:
+                self._datasets[key] = self._file.create_dataset(key, (self._rows, *values.shape[1:]), values.dtype)
+            start = self._filled.get(key, 0)
+            if start + len(values) > self._rows:
+                raise ValueError(f"'{key}' was given more than the {self._rows} rows announced")
+            self._datasets[key][start : start + len(values)] = values
+            self._filled[key] = start + len(values)
+            self._stream.raise_failure()
+
+    def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        for key, value in attributes.items():
+            self._file.attrs[key] = value.replace("\0", "") if isinstance(value, str) else _storable(np.asarray(value))
+
+    def check_filled(self) -> None:
+        for key, filled in self._filled.items():
+            if filled != self._rows:
+                raise ValueError(f"'{key}' was given {filled} of the {self._rows} rows announced")
+
+
+def _storable(values: np.ndarray) -> np.ndarray:
+    return values.astype(h5py.string_dtype()) if values.dtype.kind in "UO" else values
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`atomic`, with the disk's refusals put in the user's terms."""
+    try:
+        with atomic(path) as partial:
+            yield partial
+    except OSError as error:
+        raise BgtoolError(
+            f"{path} could not be written: {error.strerror or error}. Nothing was changed. "
+            "Free some disk space or choose another path."
+        ) from error
+
+
+@contextmanager
+def create_hdf5(path: Path, rows: int) -> Iterator[Sink]:
+    with writing(path) as partial, _ForgivingFile(partial, "w+") as stream:
+        # Tracking order selects the storage that allows attributes over 64 kB, such as policy weights.
+        with h5py.File(stream, "w", track_order=True) as file:
+            sink = Sink(file, stream, rows)
+            yield sink
+            sink.check_filled()
+        stream.raise_failure()

@@ -1,0 +1,134 @@
+"""Write collected and expanded datasets as D4RL-style HDF5 files."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bgtool.data.containers import open_container
+from bgtool.data.dataset import Dataset, Episodes
+from bgtool.data.limits import row_blocks
+from bgtool.data.provenance import ATTRIBUTE, encode_provenance
+from bgtool.data.sink import Sink, create_hdf5
+from bgtool.errors import BgtoolError
+
+# Small batches of episodes are joined up to this many rows, since each HDF5 write has a fixed cost.
+_ROWS_PER_WRITE = 1 << 16
+
+
+def write_dataset(path: Path, arrays: Mapping[str, np.ndarray], provenance: dict[str, Any]) -> None:
+    """Write per-row arrays as they are."""
+    with create_hdf5(Path(path), len(arrays["rewards"])) as sink:
+        sink.set_attributes({ATTRIBUTE: encode_provenance(provenance)})
+        sink.append(arrays)
+
+
+def write_plain(path: Path, dataset: Dataset) -> None:
+    """Write a dataset that has no added rows in the layout that every loader takes."""
+    with create_hdf5(path, len(dataset)) as sink:
+        _write_original(sink, dataset, 0, dataset.provenance)
+
+
+def write_expanded(
+    path: Path, dataset: Dataset, added: Iterable[Episodes], added_rows: int, provenance: dict[str, Any]
+) -> None:
+    """Write the dataset's rows and then the added episodes, which hold `added_rows` rows in all."""
+    if dataset.synthetic is not None:
+        raise BgtoolError(f"{dataset.path} is already expanded. Expand its original rows instead.")
+    original = {
+        "rows": len(dataset),
+        "has_next_observations": dataset.next_observations is not None,
+        "is_minari": dataset.is_minari,
+        "env": dataset.env_id,
+        "episode_limit": dataset.episode_limit,
+        "provenance": dataset.provenance,
+    }
+    with create_hdf5(Path(path), len(dataset) + added_rows) as sink:
+        _write_original(sink, dataset, added_rows, {**provenance, "original": original})
+        for rows in row_blocks(dataset.rewards.shape):
+            numbers = np.arange(rows.start, rows.stop)
+            sink.append(_provenance_columns(np.zeros(len(numbers)), numbers, np.zeros(len(numbers))))
+        for episodes in _joined(added):
+            _check_added(episodes, provenance.get("episode_limit"))
+            sink.append({key: getattr(episodes, key) for key in D4RL_KEYS})
+            sink.append(_provenance_columns(episodes.synthetic, episodes.source_row, episodes.filter_error))
+
+
+D4RL_KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
+
+
+def d4rl_columns(dataset: Dataset, rows: slice) -> dict[str, np.ndarray]:
+    """The six keys for these rows. Where a successor is unknown, the next observation repeats the row's own."""
+    if dataset.next_observations is None:
+        successors = dataset.observations[np.arange(rows.start, rows.stop) + dataset.continues[rows]]
+    else:
+        successors = dataset.next_observations[rows]
+    return {key: successors if key == "next_observations" else getattr(dataset, key)[rows] for key in D4RL_KEYS}
+
+
+def _write_original(sink: Sink, dataset: Dataset, added_rows: int, provenance: dict[str, Any]) -> None:
+    known = {
+        "env": dataset.env_id,
+        "episode_limit": dataset.episode_limit,
+        "observation_keys": dataset.observation_keys,
+    }
+    sink.set_attributes({ATTRIBUTE: encode_provenance(known | provenance), **dataset.metadata})
+    for rows in row_blocks(dataset.observations.shape):
+        sink.append(d4rl_columns(dataset, rows))
+    if dataset.info_keys:
+        _copy_infos(sink, dataset, added_rows)
+
+
+def _copy_infos(sink: Sink, dataset: Dataset, added_rows: int) -> None:
+    with open_container(dataset.path) as source:
+        for key in dataset.info_keys:
+            stored = source.arrays.get(key)
+            if stored is None or stored.shape[:1] < (len(dataset),):
+                raise BgtoolError(f"'{key}' in {dataset.path} has changed since it was read. Run the command again.")
+            row_shape, dtype = stored.shape[1:], stored.dtype.newbyteorder("=")
+            for rows in row_blocks((len(dataset), *row_shape)):
+                sink.append({key: source.read(key, rows).astype(dtype, copy=False)})
+            filler = "" if dtype.kind in "SUO" else 0
+            for rows in row_blocks((added_rows, *row_shape)):
+                sink.append({key: np.full((rows.stop - rows.start, *row_shape), filler, dtype)})
+
+
+def _provenance_columns(synthetic: np.ndarray, source_row: np.ndarray, error: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "infos/synthetic": synthetic.astype(bool, copy=False),
+        "infos/source_row": source_row.astype(np.int64, copy=False),
+        "infos/filter_error": error.astype(np.float32, copy=False),
+    }
+
+
+def _joined(added: Iterable[Episodes]) -> Iterator[Episodes]:
+    def join(parts: list[Episodes]) -> Episodes:
+        if len(parts) == 1:
+            return parts[0]
+        return Episodes(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Episodes)))
+
+    waiting: list[Episodes] = []
+    rows = 0
+    for episodes in filter(len, added):
+        if not (episodes.terminals[-1] or episodes.timeouts[-1]):
+            raise ValueError("An added episode ends without a flag")
+        waiting.append(episodes)
+        rows += len(episodes)
+        if rows >= _ROWS_PER_WRITE:
+            yield join(waiting)
+            waiting, rows = [], 0
+    if waiting:
+        yield join(waiting)
+
+
+def _check_added(episodes: Episodes, episode_limit: int | None) -> None:
+    if (episodes.terminals & episodes.timeouts).any():
+        raise ValueError("An added row has both flags")
+    longest = np.diff(np.flatnonzero(episodes.terminals | episodes.timeouts), prepend=-1).max()
+    if episode_limit is not None and longest > episode_limit:
+        raise ValueError(f"An added episode has {longest} rows, and the limit is {episode_limit}")
+    for key in ("observations", "next_observations", "actions", "rewards"):
+        if not np.isfinite(getattr(episodes, key)).all():
+            raise ValueError(f"Added {key} are not finite")
