@@ -96,8 +96,7 @@ def _find_keys(container: Container) -> dict[str, str]:
 def _shape(container: Container, key: str, is_matrix: bool) -> tuple[int, ...]:
     """The shape that an array has once its axes of length 1 are dropped."""
     array, name = container.arrays[key], f"'{key}' in {container.path}"
-    if array.dtype.hasobject:
-        container.read(key, slice(0, 0))  # Pickled arrays have their own message.
+    container.refuse_pickled(key)
     if array.dtype.kind not in "biuf" or not array.shape:
         raise BgtoolError(f"{name} holds {array.dtype} of shape {array.shape}. Store numbers, one row a step.")
     wide_axes, size = sum(length != 1 for length in array.shape[1:]), math.prod(array.shape)

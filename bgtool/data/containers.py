@@ -4,10 +4,10 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,6 +20,7 @@ from bgtool.errors import BgtoolError
 
 # What h5py, zipfile and numpy raise on damaged bytes.
 DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
+_KNOWN_ATTRIBUTE = re.compile(r"bgtool|env_id|env_name|metadata/.+")
 _FETCH_AGAIN = "Download or copy it again."
 _CONVERT = (
     "If you trust the file, load it yourself and save its arrays, episodes back to back, with "
@@ -47,15 +48,33 @@ class Stored(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
+@dataclass
+class LazyArray:
+    """An array that can only be loaded whole. Read in order, it is held until its last row has been taken."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    load: Callable[[], np.ndarray]
+    _held: np.ndarray | None = None
+
+    def __getitem__(self, index: Any) -> Any:
+        values = self.load() if self._held is None else self._held
+        self._held = values if isinstance(index, slice) and index.stop < len(values) else None
+        return values[index]
+
+
 @dataclass(frozen=True)
 class Container:
     path: Path
     arrays: Mapping[str, Stored]
     attributes: Mapping[str, Any]
+    is_minari: bool = False
+
+    def refuse_pickled(self, key: str) -> None:
+        if _is_pickled(self.arrays[key].dtype):
+            raise BgtoolError(f"'{key}' in {self.path} holds pickled objects, which could run code. {_CONVERT}")
 
     def read(self, key: str, rows: slice | None = None) -> np.ndarray:
-        if isinstance(self.arrays[key], _ZippedArray) and self.arrays[key].dtype.hasobject:
-            raise BgtoolError(f"'{key}' in {self.path} holds pickled objects, which could run code. {_CONVERT}")
         try:
             return np.asarray(self.arrays[key][() if rows is None else rows])
         except DAMAGE as error:
@@ -66,7 +85,7 @@ class Container:
 
 
 @contextmanager
-def open_container(path: Path) -> Iterator[Container]:
+def open_file(path: Path) -> Iterator[Container]:
     """Open a file by what it holds, whatever its suffix."""
     try:
         with path.open("rb") as file:
@@ -77,7 +96,7 @@ def open_container(path: Path) -> Iterator[Container]:
         raise BgtoolError(f"{path} is empty (0 bytes). {_FETCH_AGAIN}")
     if start == b"PK":
         opener = _open_npz
-    elif start == b"\x89H" or h5py.is_hdf5(path):
+    elif start == b"\x89H" or h5py.is_hdf5(path):  # The first test keeps a file that is cut very short.
         opener = open_hdf5
     elif start[0] == 0x80 or path.suffix in (".pkl", ".pickle", ".p"):
         raise _pickle_refused(path)
@@ -95,8 +114,7 @@ def open_hdf5(path: Path) -> Iterator[Container]:
         with _refusing_damage(path):
             arrays = _self_contained_datasets(path, file)
             check_size(path, sum(_declared_bytes(array, array.chunks) for array in arrays.values()))
-            attributes = {key: file.attrs[key] for key in file.attrs if key in ("bgtool", "env_id", "env_name")}
-            attributes |= {key: file.attrs[key] for key in file.attrs if str(key).startswith("metadata/")}
+            attributes = {key: file.attrs[key] for key in file.attrs if _KNOWN_ATTRIBUTE.fullmatch(str(key))}
         yield Container(path, arrays, attributes)
 
 
@@ -133,23 +151,17 @@ def _self_contained_datasets(path: Path, file: h5py.File) -> dict[str, h5py.Data
     return datasets
 
 
-@dataclass(frozen=True)
-class _ZippedArray:
-    archive: zipfile.ZipFile
-    member: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
+def _unzip(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    with archive.open(member) as stream:
+        return np.lib.format.read_array(stream, allow_pickle=False)
 
-    @cached_property
-    def _values(self) -> np.ndarray:
-        with self.archive.open(self.member) as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
 
-    def __getitem__(self, index: Any) -> Any:
-        values = self._values
-        if isinstance(index, slice) and index.stop >= len(values):
-            del self.__dict__["_values"]  # Rows are read in order, so only one array need be held at a time.
-        return values[index]
+def _zipped_array(archive: zipfile.ZipFile, member: str) -> LazyArray:
+    with archive.open(member) as stream:
+        is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(stream)
+    return LazyArray(shape, dtype, partial(_unzip, archive, member))
 
 
 @contextmanager
@@ -159,15 +171,9 @@ def _open_npz(path: Path) -> Iterator[Container]:
     with archive:
         if any(member.endswith(".pkl") for member in archive.namelist()):  # torch.save's format
             raise _pickle_refused(path)
-        arrays = {}
-        for member in archive.namelist():
-            if member.endswith(".npy"):
-                with _refusing_damage(path), archive.open(member) as stream:
-                    if np.lib.format.read_magic(stream) == (1, 0):
-                        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-                    else:
-                        shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
-                arrays[member.removesuffix(".npy")] = _ZippedArray(archive, member, shape, dtype)
+        with _refusing_damage(path):
+            members = [member for member in archive.namelist() if member.endswith(".npy")]
+            arrays = {member.removesuffix(".npy"): _zipped_array(archive, member) for member in members}
         check_size(path, sum(map(_declared_bytes, arrays.values())))
         yield Container(path, arrays, {})
 
@@ -176,6 +182,10 @@ def _declared_bytes(array: Stored, chunks: tuple[int, ...] | None = None) -> int
     # Narrow columns grow to float32 when they are read, and HDF5 inflates a whole chunk at a time.
     width = max(array.dtype.itemsize, 4 if len(array.shape) > 1 else 1)
     return max(abs(math.prod(array.shape)), math.prod(chunks or ())) * width
+
+
+def _is_pickled(dtype: np.dtype) -> bool:
+    return dtype.hasobject and not dtype.metadata  # h5py marks its own object types.
 
 
 def _pickle_refused(path: Path) -> BgtoolError:

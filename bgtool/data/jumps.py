@@ -15,6 +15,7 @@ _SAMPLE_STEPS = 50_000
 _SAMPLE_VALUES = 2_000_000
 _FEWEST_STEPS = 8
 _MISMATCHED_PAIRS = 4_000
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 5, 5_000
 _USUAL = 0.9  # The quantile that stands for a usual step. Unflagged resets must be rarer than its complement.
 _JUMP_IN_USUAL_STEPS = 4.0
 _JUMP_IN_DEVIATIONS = 0.05
@@ -54,7 +55,8 @@ def find_jumps(observations: np.ndarray, terminals: np.ndarray, timeouts: np.nda
         model, limit, witnesses, quorum = _fit(observations, sample)
         jumps = _unflagged_jumps(observations, inner, model, limit, witnesses, quorum)
         judge = _Judge(observations, sample[~jumps[sample]], model, random)
-        jumps |= judge.periodic_resets(inner & ~jumps, flagged)
+        if not timeouts[:-1].any():
+            jumps |= judge.time_limit_resets(flagged) & inner
         in_terminal_run = terminals[:-1] & terminals[1:] & flagged
         jumps[in_terminal_run] = judge.unheard_of(np.flatnonzero(in_terminal_run))
         for kind in (terminals[:-1] & ~terminals[1:], timeouts[:-1]):
@@ -151,15 +153,33 @@ class _Judge:
             return False
         if len(steps) > _MISMATCHED_PAIRS:
             steps = self.random.choice(steps, _MISMATCHED_PAIRS, replace=False)
-        first = self.random.integers(len(steps), size=_MISMATCHED_PAIRS)
-        if len(steps) >= _FEWEST_STEPS:
-            strangers = steps[(first + self.random.integers(1, len(steps), size=len(first))) % len(steps)] + 1
-        else:
-            strangers = self.random.integers(len(self.observations), size=len(first))
-        by_chance = self._looks_usual(steps[first], strangers).mean() * len(steps)
+        by_chance = self._looks_usual(*self._mismatched(steps)).mean() * len(steps)
         return bool(
             self._looks_usual(steps, steps + 1).sum() > max(2 * by_chance, by_chance + 4 * by_chance**0.5 + 0.5)
         )
 
-    def periodic_resets(self, candidates: np.ndarray, flagged: np.ndarray) -> np.ndarray:
-        return np.zeros(len(candidates), bool)
+    def time_limit_resets(self, flagged: np.ndarray) -> np.ndarray:
+        """Resets that come a fixed number of steps after each start, which shows even those that land nearby."""
+        steps = np.arange(len(flagged))
+        age = steps + 1 - np.maximum.accumulate(np.where(np.append(False, flagged[:-1]), steps, 0))
+        # The start of the file is enough to find the period.
+        early = np.flatnonzero(~flagged[: _SAMPLE_VALUES // len(self.scale)])
+        total = np.bincount(age[early])
+        unusual = np.bincount(age[early], ~self._looks_usual(early, early + 1))
+        for period in range(_SHORTEST_PERIOD, min(_LONGEST_PERIOD, len(total) // 2) + 1):
+            # The first multiple is left out: episodes that start alike may all meet one obstacle at one age.
+            count = total[2 * period :: period].sum()
+            if count >= 2 * _FEWEST_STEPS and unusual[2 * period :: period].sum() >= 0.8 * count:
+                due = early[age[early] % period == 0]
+                # After a reset, no column is nearer to the last state than to another episode's.
+                own, others = self._surprise(due, due + 1), self._surprise(*self._mismatched(due))
+                if (np.median(own, axis=0) >= 0.5 * np.median(others, axis=0)).all():
+                    return age % period == 0
+        return np.zeros(len(flagged), bool)
+
+    def _mismatched(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Pair these steps' first rows with rows that did not follow them."""
+        first = self.random.integers(len(steps), size=_MISMATCHED_PAIRS)
+        if len(steps) < _FEWEST_STEPS:
+            return steps[first], self.random.integers(len(self.observations), size=len(first))
+        return steps[first], steps[(first + self.random.integers(1, len(steps), size=len(first))) % len(steps)] + 1

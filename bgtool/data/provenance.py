@@ -10,6 +10,7 @@ from bgtool.errors import BgtoolError
 
 ATTRIBUTE = "bgtool"
 FORMAT_VERSION = 1
+PROVENANCE_KEYS = ("infos/synthetic", "infos/source_row", "infos/filter_error")
 
 
 class _Original(BaseModel):
@@ -32,6 +33,7 @@ class _Provenance(BaseModel):
     env: str | None = None
     episode_limit: Annotated[int, Field(gt=0)] | None = None
     observation_keys: list[str] | None = None
+    minari: dict[str, Any] | None = None
     original: _Original | None = None
 
 

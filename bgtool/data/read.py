@@ -9,20 +9,19 @@ import h5py
 import numpy as np
 
 from bgtool.data.columns import Columns, read_columns, read_flags
-from bgtool.data.containers import Container, open_container
+from bgtool.data.containers import Container
 from bgtool.data.dataset import Dataset
-from bgtool.data.provenance import read_provenance
+from bgtool.data.provenance import PROVENANCE_KEYS, read_provenance
+from bgtool.data.sources import locate, open_source
 from bgtool.data.split import Split, same_rows, split_rows
 from bgtool.errors import BgtoolError
 
-PROVENANCE_KEYS = ("infos/synthetic", "infos/source_row", "infos/filter_error")
 _ENV_KEYS = ("metadata/env_id", "metadata/env_name", "metadata/env", "env_id", "env_name")
 
 
 def read_dataset(source: str | Path) -> Dataset:
     """Read a D4RL-style HDF5 or .npz file, a Minari folder or the id of a local Minari dataset."""
-    path = Path(source).expanduser()
-    with open_container(path) as container:
+    with open_source(locate(source)) as container:
         return _from_container(container, read_provenance(container))
 
 
@@ -94,6 +93,7 @@ def _from_container(container: Container, provenance: dict[str, Any]) -> Dataset
         env_id=provenance.get("env") or next(filter(None, named), None),
         episode_limit=provenance.get("episode_limit"),
         observation_keys=tuple(provenance.get("observation_keys") or ()),
+        is_minari=container.is_minari,
         provenance=provenance,
         notes=(*columns.notes, *split.notes, *problems),
         problems=tuple(problems),

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from bgtool.data.containers import open_container
 from bgtool.data.dataset import Dataset, Episodes
 from bgtool.data.limits import row_blocks
-from bgtool.data.provenance import ATTRIBUTE, encode_provenance
+from bgtool.data.provenance import ATTRIBUTE, PROVENANCE_KEYS, encode_provenance
 from bgtool.data.sink import Sink, create_hdf5
+from bgtool.data.sources import open_source
 from bgtool.errors import BgtoolError
 
+D4RL_KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
 # Small batches of episodes are joined up to this many rows, since each HDF5 write has a fixed cost.
 _ROWS_PER_WRITE = 1 << 16
 
@@ -25,10 +26,11 @@ def write_dataset(path: Path, arrays: Mapping[str, np.ndarray], provenance: dict
         sink.append(arrays)
 
 
-def write_plain(path: Path, dataset: Dataset) -> None:
-    """Write a dataset that has no added rows in the layout that every loader takes."""
+def write_copy(path: Path, dataset: Dataset) -> None:
+    """Write any dataset, with no rows added, in the layout that every loader takes."""
     with create_hdf5(path, len(dataset)) as sink:
-        _write_original(sink, dataset, 0, dataset.provenance)
+        _write_rows(sink, dataset, dataset.provenance)
+        _copy_infos(sink, dataset, dataset.info_keys + (PROVENANCE_KEYS if dataset.synthetic is not None else ()), 0)
 
 
 def write_expanded(
@@ -46,7 +48,8 @@ def write_expanded(
         "provenance": dataset.provenance,
     }
     with create_hdf5(Path(path), len(dataset) + added_rows) as sink:
-        _write_original(sink, dataset, added_rows, {**provenance, "original": original})
+        _write_rows(sink, dataset, {**provenance, "original": original})
+        _copy_infos(sink, dataset, dataset.info_keys, added_rows)
         for rows in row_blocks(dataset.rewards.shape):
             numbers = np.arange(rows.start, rows.stop)
             sink.append(_provenance_columns(np.zeros(len(numbers)), numbers, np.zeros(len(numbers))))
@@ -54,9 +57,6 @@ def write_expanded(
             _check_added(episodes, provenance.get("episode_limit"))
             sink.append({key: getattr(episodes, key) for key in D4RL_KEYS})
             sink.append(_provenance_columns(episodes.synthetic, episodes.source_row, episodes.filter_error))
-
-
-D4RL_KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
 
 
 def d4rl_columns(dataset: Dataset, rows: slice) -> dict[str, np.ndarray]:
@@ -68,22 +68,24 @@ def d4rl_columns(dataset: Dataset, rows: slice) -> dict[str, np.ndarray]:
     return {key: successors if key == "next_observations" else getattr(dataset, key)[rows] for key in D4RL_KEYS}
 
 
-def _write_original(sink: Sink, dataset: Dataset, added_rows: int, provenance: dict[str, Any]) -> None:
-    known = {
-        "env": dataset.env_id,
-        "episode_limit": dataset.episode_limit,
-        "observation_keys": dataset.observation_keys,
-    }
-    sink.set_attributes({ATTRIBUTE: encode_provenance(known | provenance), **dataset.metadata})
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """What a dataset hands on to the provenance of any file made from it."""
+    known = {"env": dataset.env_id, "episode_limit": dataset.episode_limit, "minari": dataset.provenance.get("minari")}
+    known["observation_keys"] = list(dataset.observation_keys)
+    return {key: value for key, value in known.items() if value}
+
+
+def _write_rows(sink: Sink, dataset: Dataset, provenance: dict[str, Any]) -> None:
+    sink.set_attributes({ATTRIBUTE: encode_provenance(describe(dataset) | provenance), **dataset.metadata})
     for rows in row_blocks(dataset.observations.shape):
         sink.append(d4rl_columns(dataset, rows))
-    if dataset.info_keys:
-        _copy_infos(sink, dataset, added_rows)
 
 
-def _copy_infos(sink: Sink, dataset: Dataset, added_rows: int) -> None:
-    with open_container(dataset.path) as source:
-        for key in dataset.info_keys:
+def _copy_infos(sink: Sink, dataset: Dataset, keys: tuple[str, ...], added_rows: int) -> None:
+    if not keys:
+        return
+    with open_source(dataset.path) as source:
+        for key in keys:
             stored = source.arrays.get(key)
             if stored is None or stored.shape[:1] < (len(dataset),):
                 raise BgtoolError(f"'{key}' in {dataset.path} has changed since it was read. Run the command again.")
@@ -96,11 +98,8 @@ def _copy_infos(sink: Sink, dataset: Dataset, added_rows: int) -> None:
 
 
 def _provenance_columns(synthetic: np.ndarray, source_row: np.ndarray, error: np.ndarray) -> dict[str, np.ndarray]:
-    return {
-        "infos/synthetic": synthetic.astype(bool, copy=False),
-        "infos/source_row": source_row.astype(np.int64, copy=False),
-        "infos/filter_error": error.astype(np.float32, copy=False),
-    }
+    columns = synthetic.astype(bool), source_row.astype(np.int64), error.astype(np.float32)
+    return dict(zip(PROVENANCE_KEYS, columns, strict=True))
 
 
 def _joined(added: Iterable[Episodes]) -> Iterator[Episodes]:
