@@ -1,0 +1,20 @@
+#ifdef __x86_64__
+#include "paths/prelude.h"
+#include "paths/x86.h"
+
+BGTOOL_BEGIN_TARGET("avx2,fma")
+namespace bgtool::cpu::avx2 {
+
+constexpr char NAME[] = "avx2";
+constexpr Index LANES = 8;
+#include "simd/types.h"
+
+inline Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+
+using SamplerOperands = Fp32Operands;
+
+#include "paths/body.h"
+
+}  // namespace bgtool::cpu::avx2
+BGTOOL_END_TARGET
+#endif

@@ -1,0 +1,22 @@
+#ifdef __x86_64__
+#include "paths/prelude.h"
+#include "paths/x86.h"
+
+BGTOOL_BEGIN_TARGET("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl,avx512bf16")
+namespace bgtool::cpu::avx512 {
+
+constexpr char NAME[] = "avx512-bf16";
+constexpr Index LANES = 16;
+#include "simd/types.h"
+
+inline Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+inline Vec fma(Bits a, Bits b, Vec c) { return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b); }
+
+#include "simd/bf16.h"
+using SamplerOperands = Bf16Operands;
+
+#include "paths/body.h"
+
+}  // namespace bgtool::cpu::avx512
+BGTOOL_END_TARGET
+#endif

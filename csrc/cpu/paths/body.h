@@ -1,0 +1,24 @@
+// The kernels, included once inside each path's namespace after it has defined NAME, simd/types.h, `fma`,
+// `FlushDenormals` and `SamplerOperands`.
+#include "simd/math.h"
+#include "simd/across.h"
+#include "simd/memory.h"
+#include "simd/gemm.h"
+
+#include "kernels/lanes.h"
+#include "kernels/mlp.h"
+#include "kernels/sampler.h"
+#include "kernels/support.h"
+
+template <class Interface, class Kernel, class... Arguments>
+Interface* create(Arguments... arguments) {
+    return new Kernel(arguments...);
+}
+
+constinit const Path path{
+    NAME,
+    !std::is_same_v<SamplerOperands, Fp32Operands>,
+    create<Mlp, LaneMlp>,
+    create<Support, BoxTree>,
+    create<Sampler, HeunSampler>,
+};

@@ -1,0 +1,45 @@
+// Aligned storage and strided views of it.
+
+constexpr Index ceil_divide(Index count, Index size) { return (count + size - 1) / size; }
+constexpr Index vectors_for(Index floats) { return ceil_divide(floats, LANES); }
+
+inline float* floats(Vec* vectors) { return reinterpret_cast<float*>(vectors); }
+inline const float* floats(const Vec* vectors) { return reinterpret_cast<const float*>(vectors); }
+
+// Zeroed, and aligned to a cache line. std::vector would be compiled without this path's vector alignment.
+template <class Element>
+class Buffer {
+public:
+    explicit Buffer(Index size = 0)
+        : data_(static_cast<Element*>(::operator new(size * sizeof(Element), ALIGNMENT))), size_(size) {
+        clear();
+    }
+    Buffer(Buffer&& other) noexcept : data_(std::exchange(other.data_, nullptr)), size_(other.size_) {}
+    Buffer& operator=(Buffer&& other) noexcept {
+        std::swap(data_, other.data_);
+        std::swap(size_, other.size_);
+        return *this;
+    }
+    ~Buffer() { ::operator delete(data_, ALIGNMENT); }
+
+    operator Element*() const { return data_; }
+    Index size() const { return size_; }
+    void clear() { std::memset(data_, 0, size_ * sizeof(Element)); }
+
+private:
+    static constexpr std::align_val_t ALIGNMENT{64};
+    Element* data_;
+    Index size_;
+};
+
+// A step of zero repeats a row or a column.
+template <class Element>
+struct Grid {
+    Element* data;
+    Index row_step, column_step = 1;
+
+    Element& operator()(Index row, Index column) const { return data[row * row_step + column * column_step]; }
+    Grid from(Index row, Index column) const { return {&(*this)(row, column), row_step, column_step}; }
+    Grid transposed() const { return {data, column_step, row_step}; }
+    operator Grid<const Element>() const requires(!std::is_const_v<Element>) { return {data, row_step, column_step}; }
+};

@@ -1,0 +1,30 @@
+// Sharing numbered tasks among threads.
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "interface.h"
+
+namespace bgtool::cpu {
+
+class Tasks {
+public:
+    explicit Tasks(Index count) : count_(count) {}
+
+    // Hands out each task once, in rising order.
+    bool claim(Index& task) {
+        task = next_.fetch_add(1, std::memory_order_relaxed);
+        return task < count_;
+    }
+
+private:
+    const Index count_;
+    std::atomic<Index> next_{0};
+};
+
+// Runs `worker` on the calling thread and on as many more, up to `threads` in all, as the job repays.
+// `task_cost` is one task's rough number of multiply-adds.
+void share(Index tasks, Index task_cost, int threads, const std::function<void(Tasks&)>& worker);
+
+}  // namespace bgtool::cpu
