@@ -31,6 +31,32 @@ struct SamplerWeights {
     Index horizon, heads;
 };
 
+struct TrainedLayer : LinearWeights {  // A layer norm has one input.
+    float *weight_gradient, *bias_gradient;
+};
+
+struct DtWeights {
+    // The return, state and action embeddings, their norm, the head's norm and the head; then for each block
+    // attention_norm, qkv, mix, mlp_norm, up and down.
+    std::vector<TrainedLayer> layers;
+    const float* timestep_table;  // (timesteps, width)
+    float* timestep_gradient;     // Zeroed by the caller.
+    Index heads;
+};
+
+struct DtContext {
+    const float *returns, *states, *actions;
+    const std::int64_t* timesteps;
+    Index batch, steps;
+};
+
+struct Candidates {
+    const float *segment_q, *segment_reward, *rewards, *q_values;
+    const std::uint8_t* terminals;
+    const float* rank;
+    Index segments, branches, horizon;
+};
+
 struct Mlp {
     virtual ~Mlp() = default;
     virtual void run(const float* inputs, float* outputs, Index rows, int threads) const = 0;
@@ -54,6 +80,10 @@ struct Path {
     Mlp* (*mlp)(const MlpWeights&);
     Support* (*support)(const float* anchors, Index count, Index dimensions, float radius);
     Sampler* (*sampler)(const SamplerWeights&);
+    void (*filter)(const Candidates&, double gamma, float delta, float* errors, std::int64_t* best, int threads);
+    double (*dt_gradients)(const DtWeights&, const DtContext&, const std::uint8_t* mask, double dropout,
+                           std::uint64_t seed, int threads);
+    void (*dt_act)(const DtWeights&, const DtContext&, float* actions, int threads);
 };
 
 namespace portable { extern const Path path; }

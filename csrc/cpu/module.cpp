@@ -24,6 +24,23 @@ std::vector<LinearWeights> linear_weights(const Layers& layers) {
     return result;
 }
 
+using TrainedLayers = std::vector<std::tuple<Address, Address, Index, Index, Address, Address>>;
+using Network = std::tuple<TrainedLayers, Address, Address, Index>;
+using Context = std::tuple<Address, Address, Address, Address, Index, Index>;
+
+DtWeights dt_weights(const Network& network) {
+    const auto& [layers, table, table_gradient, heads] = network;
+    DtWeights result{{}, at(table), at(table_gradient), heads};
+    for (const auto& [weight, bias, outputs, inputs, weight_gradient, bias_gradient] : layers)
+        result.layers.push_back({{at(weight), at(bias), outputs, inputs}, at(weight_gradient), at(bias_gradient)});
+    return result;
+}
+
+DtContext dt_context(const Context& context) {
+    const auto& [returns, states, actions, timesteps, batch, steps] = context;
+    return {at(returns), at(states), at(actions), at<std::int64_t>(timesteps), batch, steps};
+}
+
 // The paths that run on this CPU, fastest first.
 std::vector<const Path*> paths() {
     std::vector<const Path*> found;
@@ -79,10 +96,36 @@ PYBIND11_MODULE(_cpu, module) {
              [](const Path& path, Address anchors, Index count, Index dimensions, float radius) {
                  return path.support(at(anchors), count, dimensions, radius);
              })
-        .def("sampler", [](const Path& path, const Layers& layers, Address position, Address level_modulation,
-                           std::vector<float> sigmas, Index horizon, Index heads) {
-            return path.sampler({linear_weights(layers), at(position), at(level_modulation), sigmas, horizon, heads});
-        });
+        .def("sampler",
+             [](const Path& path, const Layers& layers, Address position, Address level_modulation,
+                std::vector<float> sigmas, Index horizon, Index heads) {
+                 return path.sampler(
+                     {linear_weights(layers), at(position), at(level_modulation), sigmas, horizon, heads});
+             })
+        .def(
+            "filter",
+            [](const Path& path, Address segment_q, Address segment_reward, Address rewards, Address q_values,
+               Address terminals, Address rank, Index segments, Index branches, Index horizon, double gamma,
+               float delta, Address errors, Address best, int threads) {
+                path.filter({at(segment_q), at(segment_reward), at(rewards), at(q_values), at<std::uint8_t>(terminals),
+                             at(rank), segments, branches, horizon},
+                            gamma, delta, at(errors), at<std::int64_t>(best), threads);
+            },
+            WithoutGil())
+        .def(
+            "dt_gradients",
+            [](const Path& path, const Network& network, const Context& context, Address mask, double dropout,
+               std::uint64_t seed, int threads) {
+                return path.dt_gradients(dt_weights(network), dt_context(context), at<std::uint8_t>(mask), dropout,
+                                         seed, threads);
+            },
+            WithoutGil())
+        .def(
+            "dt_act",
+            [](const Path& path, const Network& network, const Context& context, Address actions, int threads) {
+                path.dt_act(dt_weights(network), dt_context(context), at(actions), threads);
+            },
+            WithoutGil());
 
     module.def("paths", paths, py::return_value_policy::reference);
 }

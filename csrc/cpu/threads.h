@@ -23,6 +23,16 @@ private:
     std::atomic<Index> next_{0};
 };
 
+// Lets tasks finish in the order of their numbers, so that a sum over them is the same for any number of threads.
+class Turns {
+public:
+    void wait_for(Index task) const;
+    void pass();
+
+private:
+    std::atomic<Index> current_{0};
+};
+
 // Runs `worker` on the calling thread and on as many more, up to `threads` in all, as the job repays.
 // `task_cost` is one task's rough number of multiply-adds.
 void share(Index tasks, Index task_cost, int threads, const std::function<void(Tasks&)>& worker);

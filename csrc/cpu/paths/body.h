@@ -9,6 +9,14 @@
 #include "kernels/mlp.h"
 #include "kernels/sampler.h"
 #include "kernels/support.h"
+#include "kernels/filter.h"
+
+#include "kernels/dt/rows.h"
+#include "kernels/dt/dropout.h"
+#include "kernels/dt/attention.h"
+#include "kernels/dt/block.h"
+#include "kernels/dt/network.h"
+#include "kernels/dt/batch.h"
 
 template <class Interface, class Kernel, class... Arguments>
 Interface* create(Arguments... arguments) {
@@ -21,4 +29,7 @@ constinit const Path path{
     create<Mlp, LaneMlp>,
     create<Support, BoxTree>,
     create<Sampler, HeunSampler>,
+    filter_branches,
+    dt_gradients,
+    dt_act,
 };
