@@ -69,3 +69,11 @@ class Episodes:
 
     def __len__(self) -> int:
         return len(self.rewards)
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The first row of each episode."""
+        return np.flatnonzero(np.roll(self.terminals | self.timeouts, 1))
+
+    def rows(self, index: np.ndarray | slice) -> "Episodes":
+        return Episodes(**{name: column[index] for name, column in vars(self).items()})

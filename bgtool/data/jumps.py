@@ -5,7 +5,7 @@ moves positions further than the velocities explain. So each step is regressed o
 the columns that this predicts well (the positions, in whatever order they come) bear witness to resets.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,16 +27,20 @@ class _StepModel:
     weights: np.ndarray  # (S, S): from the centred halfway state to the step
     drift: np.ndarray  # (S,)
     angles: np.ndarray  # columns that wrap around at 2π
-
-    def change(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        change = after - before
-        change[:, self.angles] = (change[:, self.angles] + np.pi) % (2 * np.pi) - np.pi
-        return change
+    usual_change: np.ndarray  # (S,): 0 for a column that mostly stands still
+    smallest_jump: np.ndarray  # (S,)
+    positions: np.ndarray  # bool (S,): columns whose change the halfway state explains
 
     def surprise(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """The size of each column's unexplained change."""
-        change = self.change(before, after)
+        change = _change(before, after, self.angles)
         return np.abs(change - (before + change / 2 - self.centre) @ self.weights - self.drift)
+
+
+def _change(before: np.ndarray, after: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    change = after - before
+    change[:, angles] = (change[:, angles] + np.pi) % (2 * np.pi) - np.pi
+    return change
 
 
 def find_jumps(observations: np.ndarray, terminals: np.ndarray, timeouts: np.ndarray, skip: np.ndarray) -> np.ndarray:
@@ -52,8 +56,8 @@ def find_jumps(observations: np.ndarray, terminals: np.ndarray, timeouts: np.nda
 
     # Values near float32's limit overflow to an infinite surprise, which is the right answer.
     with np.errstate(over="ignore", invalid="ignore"):
-        model, limit, witnesses, quorum = _fit(observations, sample)
-        jumps = _unflagged_jumps(observations, inner, model, limit, witnesses, quorum)
+        model = _fit(observations, sample)
+        jumps = _unflagged_jumps(observations, inner, model)
         judge = _Judge(observations, sample[~jumps[sample]], model, random)
         if not timeouts[:-1].any():
             jumps |= judge.time_limit_resets(flagged) & inner
@@ -65,41 +69,33 @@ def find_jumps(observations: np.ndarray, terminals: np.ndarray, timeouts: np.nda
     return jumps
 
 
-def _fit(observations: np.ndarray, sample: np.ndarray) -> tuple[_StepModel, np.ndarray, np.ndarray, int]:
-    """Return the model, each column's smallest jump, the columns that may witness one, and how many of them must."""
+def _fit(observations: np.ndarray, sample: np.ndarray) -> _StepModel:
     before, after = observations[sample].astype(np.float64), observations[sample + 1].astype(np.float64)
     width = before.shape[1]
     low, high, deviation = before.min(0), before.max(0), before.std(0)
     full_turn = (high - low > 6.0) & (high - low < 2 * np.pi + 1e-3) & ((abs(low + np.pi) < 0.2) | (abs(low) < 0.2))
-    model = _StepModel(before.mean(0), np.zeros((width, width)), np.zeros(width), np.flatnonzero(full_turn))
-    change = model.change(before, after)
+    angles = np.flatnonzero(full_turn)
+    change = _change(before, after, angles)
     usual = np.quantile(np.abs(change), _USUAL, axis=0)
-    limit = np.maximum(_JUMP_IN_USUAL_STEPS * usual, _JUMP_IN_DEVIATIONS * deviation)
-    moving = usual > 0
+    smallest_jump = np.maximum(_JUMP_IN_USUAL_STEPS * usual, _JUMP_IN_DEVIATIONS * deviation)
 
-    calm = (np.abs(change) <= limit)[:, moving].all(1)
-    explained = np.zeros(width, bool)
+    centre, weights, drift, positions = before.mean(0), np.zeros((width, width)), np.zeros(width), np.zeros(width, bool)
+    calm = (np.abs(change) <= smallest_jump)[:, usual > 0].all(1)
     if calm.sum() >= 10 * width:
         halfway, change = (before + change / 2)[calm], change[calm]
         centre, drift, scale = halfway.mean(0), change.mean(0), np.where(deviation > 0, deviation, 1)
         inputs = (halfway - centre) / scale
         weights = np.linalg.solve(inputs.T @ inputs + 1e-4 * len(inputs) * np.eye(width), inputs.T @ (change - drift))
-        explained = moving & ((change - drift - inputs @ weights).var(0) < 0.5 * change.var(0))
-        model = replace(model, centre=centre, weights=weights / scale[:, None] * explained, drift=drift * explained)
-    if explained.any():
-        return model, limit, explained, 1
-    # With no positions to go by, one column's jump may be a collision or a sensor. Several must agree.
-    return model, limit, moving, max(min(2, moving.sum()), moving.sum() // 8, 1)
+        positions = (usual > 0) & ((change - drift - inputs @ weights).var(0) < 0.5 * change.var(0))
+        weights /= scale[:, None]
+    return _StepModel(centre, weights * positions, drift * positions, angles, usual, smallest_jump, positions)
 
 
-def _unflagged_jumps(
-    observations: np.ndarray,
-    inner: np.ndarray,
-    model: _StepModel,
-    limit: np.ndarray,
-    witnesses: np.ndarray,
-    quorum: int,
-) -> np.ndarray:
+def _unflagged_jumps(observations: np.ndarray, inner: np.ndarray, model: _StepModel) -> np.ndarray:
+    limit, witnesses, quorum = model.smallest_jump, model.positions, 1
+    if not witnesses.any():  # Then one column's jump may be a collision or a sensor, and several must agree.
+        witnesses = model.usual_change > 0
+        quorum = max(1, min(2, witnesses.sum()), witnesses.sum() // 8)
     screen = np.where(witnesses, limit / 2, np.inf).astype(np.float32)
     found, beyond = [], []
     near_misses = np.zeros(len(limit), np.int64)
@@ -128,6 +124,9 @@ class _Judge:
         surprise = self._surprise(sample, sample + 1)
         rounding = 1e-6 * np.abs(observations[sample]).max(0) + 1e-30
         self.ceiling = 1.5 * surprise.max(0) + rounding
+        # A collision may be harder than any in the sample, but it leaves positions within a usual step of their course.
+        free = (model.usual_change > 0) & ~model.positions & model.positions.any()
+        self.collision_ceiling = np.where(free, np.inf, model.usual_change + rounding)
         self.scale = np.quantile(surprise, 0.99, axis=0) + rounding
         self.usual_score = np.quantile((surprise / self.scale).max(1), _USUAL)
 
@@ -138,10 +137,11 @@ class _Judge:
         return (self._surprise(rows, successors) / self.scale).max(1) <= self.usual_score
 
     def unheard_of(self, steps: np.ndarray) -> np.ndarray:
-        """Whether each step surprises, in some column, well beyond every sampled step."""
+        """Whether each step surprises, in some column, well beyond every sampled step and any collision."""
         result = np.zeros(len(steps), bool)
         for block in row_blocks((len(steps), len(self.scale))):
-            result[block] = ~(self._surprise(steps[block], steps[block] + 1) <= self.ceiling).all(1)
+            surprise = self._surprise(steps[block], steps[block] + 1)
+            result[block] = ~((surprise <= self.ceiling).all(1) | (surprise <= self.collision_ceiling).all(1))
         return result
 
     def some_run_on(self, steps: np.ndarray) -> bool:

@@ -29,7 +29,7 @@ def check_size(path: Path, declared_bytes: int) -> None:
 
 
 def gigabytes(count: int) -> str:
-    return f"{count / 1e9:,.3g} GB"
+    return f"{count / 1e9:,.0f} GB" if count >= 1e11 else f"{count / 1e9:.3g} GB"
 
 
 def row_blocks(shape: Sequence[int]) -> Iterator[slice]:

@@ -39,8 +39,8 @@ def dataset_folder(path: Path) -> Path | None:
     return None
 
 
-def flatten_observations(observations: Any, keys: Sequence[str]) -> np.ndarray:
-    """Join a batch of dict observations into float32 rows, in the order of a Dataset's `observation_keys`."""
+def _flatten(observations: Any, keys: Sequence[str]) -> np.ndarray:
+    """Join a batch of dict observations into float32 rows, in the order of `keys`."""
     leaves = dict(_leaves(observations))
     parts = [np.reshape(leaves[key], (len(leaves[key]), -1)) for key in keys or [""]]
     with np.errstate(over="ignore"):
@@ -118,7 +118,7 @@ def _join_episodes(folder: Path, episodes: Any, keys: list[str]) -> dict[str, La
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
     has_final_observations = False
     for episode in episodes:
-        steps, observations = len(episode["rewards"]), flatten_observations(episode["observations"], keys)
+        steps, observations = len(episode["rewards"]), _flatten(episode["observations"], keys)
         columns = {key: np.asarray(episode[key]) for key in ("actions", "rewards", "terminations", "truncations")}
         for key, values in {"observations": observations, **columns}.items():
             if len(values) != steps and (key, len(values)) != ("observations", steps + 1):

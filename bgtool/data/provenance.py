@@ -54,6 +54,6 @@ def read_provenance(container: Container) -> dict[str, Any]:
         _Provenance.model_validate(provenance)
     except (ValueError, TypeError, KeyError, RecursionError, ValidationError) as error:
         raise BgtoolError(
-            f"The '{ATTRIBUTE}' attribute of {container.path} is damaged. Write the file again, or delete the attribute."
+            f"The '{ATTRIBUTE}' attribute of {container.path} is damaged. Delete it, or write the file again."
         ) from error
     return provenance

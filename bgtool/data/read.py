@@ -16,6 +16,16 @@ from bgtool.data.sources import locate, open_source
 from bgtool.data.split import Split, same_rows, split_rows
 from bgtool.errors import BgtoolError
 
+_PER_ROW_FIELDS = (
+    "observations",
+    "next_observations",
+    "actions",
+    "rewards",
+    "terminals",
+    "timeouts",
+    "continues",
+    "modelled",
+)
 _ENV_KEYS = ("metadata/env_id", "metadata/env_name", "metadata/env", "env_id", "env_name")
 
 
@@ -30,14 +40,16 @@ def original_rows(dataset: Dataset) -> Dataset:
     if dataset.synthetic is None:
         return dataset
     original = dataset.provenance["original"]
-    columns = _original_columns(dataset, original)
     # Copies, so that the added rows can be freed.
-    arrays = {name: value.copy() for name, value in vars(columns).items() if isinstance(value, np.ndarray)}
+    per_row = {name: value for name, value in vars(dataset).items() if name in _PER_ROW_FIELDS}
+    if not original["has_next_observations"]:
+        per_row["next_observations"] = None
+    arrays: dict[str, Any] = {
+        name: None if value is None else value[: original["rows"]].copy() for name, value in per_row.items()
+    }
     return replace(
         dataset,
-        **{"next_observations": None, **arrays},
-        continues=dataset.continues[: original["rows"]].copy(),
-        modelled=dataset.modelled[: original["rows"]].copy(),
+        **arrays,
         resets=dataset.resets[dataset.resets < original["rows"]],
         synthetic=None,
         env_id=original["env"],
@@ -112,7 +124,7 @@ def _read_synthetic(container: Container, rows: int, original_count: int) -> np.
     return read_flags(container, "infos/synthetic")
 
 
-def _original_columns(source: Columns | Dataset, original: dict[str, Any]) -> Columns:
+def _original_columns(source: Columns, original: dict[str, Any]) -> Columns:
     rows = slice(original["rows"])
     successors = source.next_observations if original["has_next_observations"] else None
     return Columns(
@@ -159,7 +171,7 @@ def _read_metadata(container: Container) -> dict[str, Any]:
     for key, array in container.arrays.items():
         if key.startswith("metadata/") and _is_plain(array.dtype):
             metadata[key] = container.read(key)[()]
-    return {key: _text(value) or value for key, value in sorted(metadata.items())}
+    return {key: value if _text(value) is None else _text(value) for key, value in sorted(metadata.items())}
 
 
 def _text(value: Any) -> str | None:
