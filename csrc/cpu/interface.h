@@ -86,9 +86,17 @@ struct Path {
     void (*dt_act)(const DtWeights&, const DtContext&, float* actions, int threads);
 };
 
-namespace portable { extern const Path path; }
-namespace avx2 { extern const Path path; }
-namespace avx512 { extern const Path path; }
-namespace avx512_emulated { extern const Path path; }
+namespace portable {
+extern const Path path;
+}
+namespace avx2 {
+extern const Path path;
+}
+namespace avx512 {
+extern const Path path;
+}
+namespace avx512_emulated {
+extern const Path path;
+}
 
 }  // namespace bgtool::cpu

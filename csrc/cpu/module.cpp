@@ -20,7 +20,8 @@ Element* at(Address address) {
 
 std::vector<LinearWeights> linear_weights(const Layers& layers) {
     std::vector<LinearWeights> result;
-    for (const auto& [weight, bias, outputs, inputs] : layers) result.push_back({at(weight), at(bias), outputs, inputs});
+    for (const auto& [weight, bias, outputs, inputs] : layers)
+        result.push_back({at(weight), at(bias), outputs, inputs});
     return result;
 }
 
@@ -63,27 +64,29 @@ std::vector<const Path*> paths() {
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-    py::class_<Mlp>(module, "Mlp").def(
-        "run",
-        [](const Mlp& mlp, Address inputs, Address outputs, Index rows, int threads) {
-            mlp.run(at(inputs), at(outputs), rows, threads);
-        },
-        WithoutGil());
+    py::class_<Mlp>(module, "Mlp")
+        .def(
+            "run",
+            [](const Mlp& mlp, Address inputs, Address outputs, Index rows, int threads) {
+                mlp.run(at(inputs), at(outputs), rows, threads);
+            },
+            WithoutGil());
 
-    py::class_<Support>(module, "Support").def(
-        "run",
-        [](const Support& support, Address points, Address excess, Index rows, int threads) {
-            support.run(at(points), at(excess), rows, threads);
-        },
-        WithoutGil());
+    py::class_<Support>(module, "Support")
+        .def(
+            "run",
+            [](const Support& support, Address points, Address excess, Index rows, int threads) {
+                support.run(at(points), at(excess), rows, threads);
+            },
+            WithoutGil());
 
-    py::class_<Sampler>(module, "Sampler").def(
-        "run",
-        [](const Sampler& sampler, Address modulation, Address noise, Address branches, Index conditions,
-           Index repeats, int threads) {
-            sampler.run(at(modulation), at(noise), at(branches), conditions, repeats, threads);
-        },
-        WithoutGil());
+    py::class_<Sampler>(module, "Sampler")
+        .def(
+            "run",
+            [](const Sampler& sampler, Address modulation, Address noise, Address branches, Index conditions,
+               Index repeats,
+               int threads) { sampler.run(at(modulation), at(noise), at(branches), conditions, repeats, threads); },
+            WithoutGil());
 
     py::class_<Path>(module, "Path")
         .def_readonly("name", &Path::name)
@@ -92,10 +95,8 @@ PYBIND11_MODULE(_cpu, module) {
              [](const Path& path, const Layers& layers, std::vector<float> frequencies, Index waves, bool norm) {
                  return path.mlp({linear_weights(layers), frequencies, waves, norm});
              })
-        .def("support",
-             [](const Path& path, Address anchors, Index count, Index dimensions, float radius) {
-                 return path.support(at(anchors), count, dimensions, radius);
-             })
+        .def("support", [](const Path& path, Address anchors, Index count, Index dimensions,
+                           float radius) { return path.support(at(anchors), count, dimensions, radius); })
         .def("sampler",
              [](const Path& path, const Layers& layers, Address position, Address level_modulation,
                 std::vector<float> sigmas, Index horizon, Index heads) {

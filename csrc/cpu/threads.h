@@ -34,7 +34,7 @@ private:
 };
 
 // Runs `worker` on the calling thread and on as many more, up to `threads` in all, as the job repays.
-// `task_cost` is one task's rough number of multiply-adds.
+// `task_cost` is one task's rough duration, counted in a matrix product's multiply-adds.
 void share(Index tasks, Index task_cost, int threads, const std::function<void(Tasks&)>& worker);
 
 }  // namespace bgtool::cpu

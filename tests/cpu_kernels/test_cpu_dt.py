@@ -76,6 +76,26 @@ def test_dropout_gradients_match_finite_differences():
         assert (losses[0] - losses[1]) / 2e-3 == pytest.approx(gradient.norm().item(), rel=0.02), name
 
 
+def test_dropout_has_torchs_statistics():
+    """Over copies of one window, the gradient has the same mean and the same variance as with torch's masks."""
+    model, context, mask = problem(2, 2, 8, 2, 2, 1, 3, dropout=0.3)
+    with torch.no_grad():
+        for block in model.blocks:
+            block.mix.weight *= 2  # So that the dropout inside attention shows too.
+    context, mask = Context(*(field.repeat_interleave(128, 0) for field in context)), mask.expand(128, -1)
+    gradients, ours, theirs = cpu.dt_gradients(model), [], []
+    for seed in range(100):
+        gradients(context, mask, seed)
+        ours.append(flat_gradient(model))
+        theirs.append(torch.nn.utils.parameters_to_vector(autograd(model, context, mask)[1]))
+    ours, theirs = torch.stack(ours), torch.stack(theirs)
+    varies = theirs.std(0) > 1e-6
+    ours, theirs = ours[:, varies], theirs[:, varies]
+    z_scores = (ours.mean(0) - theirs.mean(0)) / ((ours.var(0) + theirs.var(0)) / len(ours)).sqrt()
+    assert z_scores.square().mean() < 2
+    assert (ours.var(0) / theirs.var(0)).median() == pytest.approx(1, abs=0.15)
+
+
 def test_the_seed_alone_decides_the_dropout(threads):
     model, context, mask = problem(4, 2, 32, 2, 2, 37, 12, dropout=0.1)
     gradients = cpu.dt_gradients(model)

@@ -1,6 +1,6 @@
 // bgtool.branches.filter.filter_branches, with one candidate in each lane.
 
-// Included here, so that it is compiled for this path's vectors.
+// Included inside the path's namespace, so that it is compiled for this path's vectors.
 #include "td_filter.h"
 
 // Each lane's element of rows that lie `stride` apart. Spare lanes repeat the last row.
@@ -38,10 +38,12 @@ inline int choose_branch(const float* errors, const float* rank, Index branches,
     bgtool::Best<Vec, Ints> in_lane;
     Index branch = 0;
     for (; branch + LANES <= branches; branch += LANES)
-        in_lane.offer(bgtool::eligible_rank(strided<Vec>(errors + branch, 1, LANES), strided<Vec>(rank + branch, 1, LANES), delta),
+        in_lane.offer(bgtool::eligible_rank(strided<Vec>(errors + branch, 1, LANES),
+                                            strided<Vec>(rank + branch, 1, LANES), delta),
                       lane_numbers() + int(branch));
     bgtool::Best<float, int> best;
-    for (; branch < branches; ++branch) best.offer(bgtool::eligible_rank(errors[branch], rank[branch], delta), int(branch));
+    for (; branch < branches; ++branch)
+        best.offer(bgtool::eligible_rank(errors[branch], rank[branch], delta), int(branch));
     if (branches >= LANES)
         for (Index lane = 0; lane < LANES; ++lane) best.offer(in_lane.rank[lane], in_lane.index[lane]);
     return best.index;
@@ -52,7 +54,8 @@ inline void filter_branches(const Candidates& of, double gamma, float delta, flo
     std::vector<float> discounts(of.horizon);
     for (Index step = 0; step < of.horizon; ++step) discounts[step] = float(std::pow(gamma, double(step + 1)));
     const Index run = ceil_divide(2048, of.branches);  // Segments in a task.
-    share(ceil_divide(of.segments, run), run * of.branches * of.horizon * 32, threads, [&](Tasks& tasks) {
+    constexpr Index STEP_COST = 32;                    // In `share`'s unit.
+    share(ceil_divide(of.segments, run), run * of.branches * of.horizon * STEP_COST, threads, [&](Tasks& tasks) {
         [[maybe_unused]] const FlushDenormals flush;
         for (Index task; tasks.claim(task);) {
             const Index begin = task * run, end = std::min(of.segments, begin + run), last = end * of.branches;
@@ -60,7 +63,8 @@ inline void filter_branches(const Candidates& of, double gamma, float delta, flo
             for (; first + LANES <= last; first += LANES) find_errors(of, discounts.data(), first, LANES, errors);
             if (first < last) find_errors(of, discounts.data(), first, last - first, errors);
             for (Index segment = begin; segment < end; ++segment)
-                best[segment] = choose_branch(errors + segment * of.branches, of.rank + segment * of.branches, of.branches, delta);
+                best[segment] =
+                    choose_branch(errors + segment * of.branches, of.rank + segment * of.branches, of.branches, delta);
         }
     });
 }

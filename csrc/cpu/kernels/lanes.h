@@ -31,8 +31,11 @@ public:
     const Index outputs, inputs;
 
     explicit LaneLinear(const LinearWeights& source)
-        : outputs(source.outputs), inputs(source.inputs), depth_(ceil_divide(inputs, Operands::GROUP)),
-          weight_(outputs * depth_), bias_(outputs) {
+        : outputs(source.outputs),
+          inputs(source.inputs),
+          depth_(ceil_divide(inputs, Operands::GROUP)),
+          weight_(outputs * depth_),
+          bias_(outputs) {
         for (Index output = 0; output < outputs; ++output) {
             bias_[output] = splat(source.bias[output]);
             for (Index group = 0, input = 0; group < depth_; ++group, input += Operands::GROUP)

@@ -3,8 +3,12 @@
 class LaneMlp final : public Mlp {
 public:
     explicit LaneMlp(const MlpWeights& source)
-        : layers_(source.layers), frequencies_(source.frequencies), waves_(source.waves), norm_(source.norm),
-          angles_(waves_ * std::ssize(frequencies_)), inputs_(layers_.front().inputs - 2 * angles_) {}
+        : layers_(source.layers),
+          frequencies_(source.frequencies),
+          waves_(source.waves),
+          norm_(source.norm),
+          angles_(waves_ * std::ssize(frequencies_)),
+          inputs_(layers_.front().inputs - 2 * angles_) {}
 
     void run(const float* inputs, float* outputs, Index rows, int threads) const override {
         share(ceil_divide(rows, ROWS), ROWS * layers_.weights, threads, [&](Tasks& tasks) {
@@ -12,8 +16,8 @@ public:
             const Buffer<Vec> first(TILE_COLUMNS * layers_.widest), second(first.size());
             for (Index task; tasks.claim(task);) {
                 const Index row = task * ROWS;
-                forward(inputs + row * inputs_, outputs + row * layers_.back().outputs, std::min(Index{ROWS}, rows - row),
-                        first, second);
+                forward(inputs + row * inputs_, outputs + row * layers_.back().outputs,
+                        std::min(Index{ROWS}, rows - row), first, second);
             }
         });
     }
@@ -24,13 +28,15 @@ private:
     void forward(const float* inputs, float* outputs, Index rows, Vec* current, Vec* next) const {
         const Index columns = vectors_for(rows), features = layers_.front().inputs;
         for (Index row = 0; row < columns * LANES; ++row)  // Spare lanes repeat the last row.
-            load_lane(inputs + std::min(row, rows - 1) * inputs_, inputs_, row % LANES, current + row / LANES * features);
+            load_lane(inputs + std::min(row, rows - 1) * inputs_, inputs_, row % LANES,
+                      current + row / LANES * features);
         for (Index column = 0; column < columns; ++column) add_waves(current + column * features);
         for (const auto& layer : layers_) {
             layer.apply(current, next, columns);
             std::swap(current, next);
             if (&layer == &layers_.back()) break;
-            for (Index column = 0; column < columns; ++column) activate(current + column * layer.outputs, layer.outputs);
+            for (Index column = 0; column < columns; ++column)
+                activate(current + column * layer.outputs, layer.outputs);
         }
         const Index size = layers_.back().outputs;
         for (Index row = 0; row < rows; ++row)

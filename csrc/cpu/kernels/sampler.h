@@ -4,9 +4,14 @@
 class HeunSampler final : public Sampler {
 public:
     explicit HeunSampler(const SamplerWeights& source)
-        : layers_(source.layers), sigmas_(source.sigmas), horizon_(source.horizon), heads_(source.heads),
-          width_(layers_.front().outputs), channels_(layers_.front().inputs),
-          depth_((std::ssize(layers_) - 2) / BLOCK_LAYERS), modulation_size_((BLOCK_SLOTS * depth_ + OUTER_SLOTS) * width_),
+        : layers_(source.layers),
+          sigmas_(source.sigmas),
+          horizon_(source.horizon),
+          heads_(source.heads),
+          width_(layers_.front().outputs),
+          channels_(layers_.front().inputs),
+          depth_((std::ssize(layers_) - 2) / BLOCK_LAYERS),
+          modulation_size_((BLOCK_SLOTS * depth_ + OUTER_SLOTS) * width_),
           position_(source.position, source.position + horizon_ * width_),
           level_modulation_(source.level_modulation, source.level_modulation + sigmas_.size() * modulation_size_) {}
 
@@ -44,10 +49,18 @@ private:
         Buffer<Bits> packed;
 
         explicit Tile(const HeunSampler& of)
-            : condition(of.modulation_size_), slots(condition.size()), sample(of.horizon_ * of.channels_),
-              trial(sample.size()), first_slope(sample.size()), second_slope(sample.size()),
-              tokens(of.horizon_ * of.width_), qkv(3 * tokens.size()), attended(tokens.size()),
-              scores(of.horizon_ * of.horizon_), narrow(TILE_COLUMNS * of.layers_.widest), wide(narrow.size()),
+            : condition(of.modulation_size_),
+              slots(condition.size()),
+              sample(of.horizon_ * of.channels_),
+              trial(sample.size()),
+              first_slope(sample.size()),
+              second_slope(sample.size()),
+              tokens(of.horizon_ * of.width_),
+              qkv(3 * tokens.size()),
+              attended(tokens.size()),
+              scores(of.horizon_ * of.horizon_),
+              narrow(TILE_COLUMNS * of.layers_.widest),
+              wide(narrow.size()),
               packed(narrow.size()) {}
     };
 
@@ -145,9 +158,9 @@ private:
         for (Vec* column = scores; column < scores + size * size; column += size) {
             Vec highest = column[0];
             for (Index key = 1; key < size; ++key) highest = at_least(highest, column[key]);
-            for (Index key = 0; key < size; ++key) column[key] = (column[key] - highest) * scale;
+            for (Index key = 0; key < size; ++key) column[key] -= highest;
         }
-        for (Index at = 0; at < size * size; ++at) scores[at] = exp(scores[at]);
+        apply_exp(scores, size * size, scale);
         for (Vec* column = scores; column < scores + size * size; column += size) {
             const Vec share = 1.f / sum_of(size, [=](Index key) { return column[key]; });
             for (Index key = 0; key < size; ++key) column[key] *= share;

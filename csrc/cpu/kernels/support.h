@@ -4,7 +4,9 @@
 class BoxTree final : public Support {
 public:
     BoxTree(const float* anchors, Index count, Index dimensions, float radius)
-        : dimensions_(dimensions), radius_(radius), leaves_(ceil_divide(count, LEAF_SIZE)),
+        : dimensions_(dimensions),
+          radius_(radius),
+          leaves_(ceil_divide(count, LEAF_SIZE)),
           points_(leaves_ * dimensions * LEAF_VECTORS) {
         std::vector<const float*> rows(count);
         for (Index row = 0; row < count; ++row) rows[row] = anchors + row * dimensions;
@@ -12,12 +14,13 @@ public:
         arrange(rows.data(), count, root_span_ * LANES * LEAF_SIZE);
         for (Index row = 0; row < leaves_ * LEAF_SIZE; ++row)  // Spare places repeat the last anchor.
             for (Index axis = 0; axis < dimensions; ++axis)
-                floats(leaf(row / LEAF_SIZE) + axis * LEAF_VECTORS)[row % LEAF_SIZE] = rows[std::min(row, count - 1)][axis];
+                floats(leaf(row / LEAF_SIZE) + axis * LEAF_VECTORS)[row % LEAF_SIZE] =
+                    rows[std::min(row, count - 1)][axis];
         for (Index span = root_span_; span > 0; span /= LANES) levels_.push_back(bound(rows, span * LEAF_SIZE));
     }
 
     void run(const float* points, float* excess, Index rows, int threads) const override {
-        share(ceil_divide(rows, ROWS), ROWS * dimensions_ * 1000, threads, [&](Tasks& tasks) {
+        share(ceil_divide(rows, ROWS), ROWS * dimensions_ * COST_PER_AXIS, threads, [&](Tasks& tasks) {
             [[maybe_unused]] const FlushDenormals flush;
             for (Index task; tasks.claim(task);)
                 for (Index row = task * ROWS; row < std::min(rows, (task + 1) * ROWS); ++row)
@@ -27,6 +30,7 @@ public:
 
 private:
     static constexpr Index LEAF_VECTORS = 32 / LANES, LEAF_SIZE = LEAF_VECTORS * LANES, ROWS = 64;
+    static constexpr Index COST_PER_AXIS = 2000;  // Of a search that ends early, in `share`'s unit.
 
     // Orders the rows so that each aligned run of `capacity`, of half that and so on is a cell of a k-d tree.
     void arrange(const float** rows, Index count, Index capacity) const {
@@ -94,7 +98,7 @@ private:
             const Vec gap = at_least(at_most(coordinate, box[1]), box[0]) - coordinate;
             distances = fma(gap, gap, distances);
         }
-        distances = distances < INFINITE ? distances : splat(INFINITE);
+        distances = distances < INFINITE ? distances : splat(INFINITE);  // An infinite point can give a NaN.
         for (;;) {
             const float closest = lowest(distances);
             if (closest >= nearest) return false;

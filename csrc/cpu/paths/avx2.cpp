@@ -10,6 +10,8 @@ constexpr Index LANES = 8;
 #include "simd/types.h"
 
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+inline Vec at_least(Vec value, Vec floor) { return _mm256_max_ps(floor, value); }
+inline Vec at_most(Vec value, Vec ceiling) { return _mm256_min_ps(ceiling, value); }
 
 using SamplerOperands = Fp32Operands;
 

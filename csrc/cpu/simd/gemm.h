@@ -24,7 +24,8 @@ private:
     [[gnu::noinline]] void strip(Index rows, Index column, Index depth) const {
         Index row = 0;
         // Eight rows go as four and four: a tile of two has too few sums to keep the multipliers busy.
-        for (; rows - row >= TILE_ROWS && rows - row != 8; row += TILE_ROWS) tile<TILE_ROWS, COLUMNS>(row, column, depth);
+        for (; rows - row >= TILE_ROWS && rows - row != 8; row += TILE_ROWS)
+            tile<TILE_ROWS, COLUMNS>(row, column, depth);
         for (; rows - row == 8 || rows - row == 4; row += 4) tile<4, COLUMNS>(row, column, depth);
         switch (rows - row) {
             case 5: return tile<5, COLUMNS>(row, column, depth);
@@ -50,6 +51,7 @@ private:
 #pragma GCC unroll 6
         for (Index row = 0; row < ROWS; ++row)
 #pragma GCC unroll 2
-            for (Index column = 0; column < COLUMNS; ++column) out(row, column) = sums[row][column] + extra(row, column);
+            for (Index column = 0; column < COLUMNS; ++column)
+                out(row, column) = sums[row][column] + extra(row, column);
     }
 };

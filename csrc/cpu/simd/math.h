@@ -3,8 +3,15 @@
 constexpr float NORM_EPSILON = 1e-5f;  // torch's default for layer_norm
 constexpr float ROUNDER = 0x1.8p23f;   // Adding it leaves the nearest integer in the low bits.
 
-inline Vec at_least(Vec value, Vec floor) { return floor > value ? floor : value; }
-inline Vec at_most(Vec value, Vec ceiling) { return ceiling < value ? ceiling : value; }
+// Templates, so that a path's own overloads win.
+template <class Vector>
+inline Vector at_least(Vector value, Vector floor) {
+    return floor > value ? floor : value;
+}
+template <class Vector>
+inline Vector at_most(Vector value, Vector ceiling) {
+    return ceiling < value ? ceiling : value;
+}
 
 inline Vec sqrt(Vec value) {
     for (Index lane = 0; lane < LANES; ++lane) value[lane] = __builtin_sqrtf(value[lane]);
@@ -18,17 +25,38 @@ inline Vec polynomial(Vec x, float constant, Higher... higher) {
     else return fma(polynomial(x, higher...), x, splat(constant));
 }
 
-// The argument is clamped to where neither the result nor its products with ordinary numbers are denormal.
-inline Vec exp(Vec x) {
-    x = at_most(at_least(x, splat(-50.f)), splat(50.f));
-    const Vec shifted = fma(x, splat(1.44269504f), splat(ROUNDER + 127));
-    const Vec power = shifted - (ROUNDER + 127);
-    const Vec rest = fma(power, splat(2.12194440e-4f), fma(power, splat(-0.693359375f), x));  // ln 2 in two parts
-    return polynomial(rest, 1.f, 1.f, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040) *
-           (Vec)((Bits)shifted << 23);
+// values[at] = finish(values[at], exp(values[at] * scale)) for GROUP vectors, stage by stage: one alone is a chain of
+// dependent operations, and too long for the core to overlap with the next.
+template <Index GROUP, class Finish>
+[[gnu::always_inline]] inline void exponentiate_group(Vec* values, float scale, Finish finish) {
+    constexpr float LIMIT = 50;  // Within it, neither the result nor its products with ordinary numbers are denormal.
+    constexpr float COEFFICIENTS[]{
+        0.00138146023f, 0.00836871564f, 0.041668389f, 0.166665211f, 0.49999994f, 1, 1};  // Minimax on ±ln(2)/2.
+    Vec shifted[GROUP], rest[GROUP], series[GROUP];
+    for (Index at = 0; at < GROUP; ++at) rest[at] = at_most(at_least(values[at] * scale, splat(-LIMIT)), splat(LIMIT));
+    for (Index at = 0; at < GROUP; ++at) shifted[at] = fma(rest[at], splat(1.44269504f), splat(ROUNDER + 127));
+    for (const float part : {0.693359375f, -2.12194440e-4f})  // ln 2
+        for (Index at = 0; at < GROUP; ++at) rest[at] = fma(shifted[at] - (ROUNDER + 127), splat(-part), rest[at]);
+    for (Index at = 0; at < GROUP; ++at) series[at] = splat(COEFFICIENTS[0]);
+#pragma GCC unroll 6
+    for (Index term = 1; term < 7; ++term)
+        for (Index at = 0; at < GROUP; ++at) series[at] = fma(series[at], rest[at], splat(COEFFICIENTS[term]));
+    for (Index at = 0; at < GROUP; ++at) values[at] = finish(values[at], series[at] * (Vec)((Bits)shifted[at] << 23));
 }
 
-inline Vec silu(Vec x) { return x / (1.f + exp(-x)); }
+template <class Finish>
+inline void exponentiate(Vec* values, Index count, float scale, Finish finish) {
+    for (; count >= 4; count -= 4, values += 4) exponentiate_group<4>(values, scale, finish);
+    for (; count > 0; --count, ++values) exponentiate_group<1>(values, scale, finish);
+}
+
+inline void apply_exp(Vec* values, Index count, float scale) {
+    exponentiate(values, count, scale, [](Vec, Vec power) { return power; });
+}
+
+inline void apply_silu(Vec* values, Index count) {
+    exponentiate(values, count, -1, [](Vec value, Vec power) { return value / (1.f + power); });
+}
 
 inline void sine_and_cosine(Vec angle, Vec& sine, Vec& cosine) {
     const Vec shifted = fma(angle, splat(0.636619772f), splat(ROUNDER));
@@ -58,8 +86,4 @@ inline Vec sum_of(Index count, Term term) {
         for (Index chain = 0; chain < 4; ++chain) sums[chain] += term(index + chain);
     for (; index < count; ++index) sums[0] += term(index);
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-}
-
-inline void apply_silu(Vec* values, Index count) {
-    for (Index index = 0; index < count; ++index) values[index] = silu(values[index]);
 }

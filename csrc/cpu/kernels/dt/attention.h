@@ -10,9 +10,14 @@ public:
     };
 
     Attention(Layout heads, Index tokens)
-        : heads_(heads), scale_(float(1 / std::sqrt(double(heads.group_size)))), strip_size_(tokens * TILE_COLUMNS),
-          probabilities_(heads.groups * ceil_divide(tokens, STRIP) * strip_size_), dropped_(strip_size_),
-          d_scores_(strip_size_), transposed_(heads.group_size * TILE_COLUMNS) {}
+        : heads_(heads),
+          scale_(float(1 / std::sqrt(double(heads.group_size)))),
+          strip_size_(tokens * TILE_COLUMNS),
+          probabilities_(heads.groups * ceil_divide(tokens, STRIP) * strip_size_),
+          dropped_(strip_size_),
+          d_scores_(strip_size_),
+          powers_(tokens),
+          transposed_(heads.group_size * TILE_COLUMNS) {}
 
     void forward(const Operands& of, Selection chosen, const Dropout& dropout) const {
         for_each_strip(chosen, dropout, [&](const Strip& strip) {
@@ -45,7 +50,9 @@ private:
         Index keys() const { return queries.token(queries.count - 1) + 1; }
         Index columns() const { return vectors_for(queries.count); }
         Rows of(Rows chosen) const { return chosen.from(first_row, head_start); }
-        Ints tokens(Index column) const { return int(queries.token(column * LANES)) + lane_numbers() * int(queries.step); }
+        Ints tokens(Index column) const {
+            return int(queries.token(column * LANES)) + lane_numbers() * int(queries.step);
+        }
     };
 
     template <class Work>
@@ -54,7 +61,8 @@ private:
         for (Index head = 0; head < heads_.groups; ++head)
             for (Index row = 0; row < chosen.count; row += STRIP, probabilities += strip_size_) {
                 const Selection queries{chosen.token(row), chosen.step, std::min(STRIP, chosen.count - row)};
-                work(Strip{row, head * heads_.group_vectors(), queries, {probabilities, TILE_COLUMNS}, dropout.split(head)});
+                work(Strip{
+                    row, head * heads_.group_vectors(), queries, {probabilities, TILE_COLUMNS}, dropout.split(head)});
             }
     }
 
@@ -65,7 +73,8 @@ private:
         for (Index query = 0; query < strip.queries.count; ++query)
             for (Index feature = 0; feature < size; ++feature)
                 transposed[feature * STRIP + query] = floats(by_query[query])[feature];
-        Product<float, Vec>{scalars(by_key), {transposed_, TILE_COLUMNS}, result}.compute(strip.keys(), strip.columns(), size);
+        Product<float, Vec>{scalars(by_key), {transposed_, TILE_COLUMNS}, result}.compute(strip.keys(), strip.columns(),
+                                                                                          size);
     }
 
     void mix_keys(const Strip& strip, Rows weights, Rows by_key, Rows by_query) const {
@@ -74,8 +83,8 @@ private:
     }
 
     void add_mix_of_queries(const Strip& strip, Rows weights, Rows by_query, Rows by_key) const {
-        Product<float, Vec>{scalars(weights), by_query, by_key, by_key}.compute(
-            strip.keys(), heads_.group_vectors(), strip.queries.count);
+        Product<float, Vec>{scalars(weights), by_query, by_key, by_key}.compute(strip.keys(), heads_.group_vectors(),
+                                                                                strip.queries.count);
     }
 
     // Turns scores into probabilities in place, and leaves them with dropout in `dropped_`.
@@ -83,12 +92,15 @@ private:
         const Rows scores = strip.probabilities.from(0, column), kept = dropped().from(0, column);
         const Ints tokens = strip.tokens(column);
         const Index keys = strip.keys();
-        const float scale = scale_;
-        Vec highest = *scores[0];
-        for (int key = 1; key < keys; ++key) highest = at_least(highest, tokens < key ? splat(-INFINITE) : *scores[key]);
-        for (int key = 0; key < keys; ++key) *scores[key] = tokens < key ? Vec{} : exp((*scores[key] - highest) * scale);
+        Vec highest = *scores[0], *powers = powers_;
+        for (int key = 1; key < keys; ++key)
+            highest = at_least(highest, tokens < key ? splat(-INFINITE) : *scores[key]);
+        for (int key = 0; key < keys; ++key) powers[key] = *scores[key] - highest;
+        apply_exp(powers, keys, scale_);
+        for (int key = 0; key < keys; ++key) *scores[key] = tokens < key ? Vec{} : powers[key];
         const Vec share = 1.f / sum_of(keys, [=](Index key) { return *scores[key]; });
-        for (Index key = 0; key < keys; ++key) *kept[key] = (*scores[key] *= share) * strip.dropout.factors(key, tokens);
+        for (Index key = 0; key < keys; ++key)
+            *kept[key] = (*scores[key] *= share) * strip.dropout.factors(key, tokens);
     }
 
     // Turns the gradient of the dropped probabilities into that of the scores, and fills `dropped_` again.
@@ -112,5 +124,5 @@ private:
     Layout heads_;
     float scale_;
     Index strip_size_;
-    Buffer<Vec> probabilities_, dropped_, d_scores_, transposed_;
+    Buffer<Vec> probabilities_, dropped_, d_scores_, powers_, transposed_;
 };

@@ -27,34 +27,36 @@ inline double dt_gradients(const DtWeights& weights, const DtContext& context, c
     const Buffer<Vec> gradient(network.gradient_size());
     double loss = 0;
     Turns turns;
-    share(ceil_divide(context.batch, shard_size), 3 * shard_size * network.cost(context.steps), threads, [&](Tasks& tasks) {
-        [[maybe_unused]] const FlushDenormals flush;
-        DtNetwork::Workspace work(network, context.steps);
-        Buffer<float> d_times(shard_size * context.steps * width);
-        for (Index shard; tasks.claim(shard);) {
-            const Index begin = shard * shard_size, end = std::min(context.batch, begin + shard_size);
-            double shard_loss = 0;
-            for (Index number = begin; number < end; ++number) {
-                const Index first = number * context.steps;
-                Index steps = context.steps;
-                while (steps > 0 && !mask[first + steps - 1]) --steps;
-                if (steps == 0) continue;
-                const DtNetwork::Sequence sequence{context, number, steps, 0, dropout.split(number)};
-                network.forward(sequence, work);
-                shard_loss += squared_error(work.logits, context.actions + first * actions, mask + first, steps, actions, weight);
-                network.backward(sequence, work, d_times + (number - begin) * context.steps * width);
-            }
-            turns.wait_for(shard);
-            loss += shard_loss;
-            add_floats(floats(work.gradient), gradient.size() * LANES, floats(gradient));
-            for (Index step = 0; step < (end - begin) * context.steps; ++step)
-                add_floats(d_times + step * width, width,
-                           weights.timestep_gradient + context.timesteps[begin * context.steps + step] * width);
-            turns.pass();
-            work.gradient.clear();
-            d_times.clear();
-        }
-    });
+    share(ceil_divide(context.batch, shard_size), 3 * shard_size * network.cost(context.steps), threads,
+          [&](Tasks& tasks) {
+              [[maybe_unused]] const FlushDenormals flush;
+              DtNetwork::Workspace work(network, context.steps);
+              Buffer<float> d_times(shard_size * context.steps * width);
+              for (Index shard; tasks.claim(shard);) {
+                  const Index begin = shard * shard_size, end = std::min(context.batch, begin + shard_size);
+                  double shard_loss = 0;
+                  for (Index number = begin; number < end; ++number) {
+                      const Index first = number * context.steps;
+                      Index steps = context.steps;
+                      while (steps > 0 && !mask[first + steps - 1]) --steps;
+                      if (steps == 0) continue;
+                      const DtNetwork::Sequence sequence{context, number, steps, 0, dropout.split(number)};
+                      network.forward(sequence, work);
+                      shard_loss += squared_error(work.logits, context.actions + first * actions, mask + first, steps,
+                                                  actions, weight);
+                      network.backward(sequence, work, d_times + (number - begin) * context.steps * width);
+                  }
+                  turns.wait_for(shard);
+                  loss += shard_loss;
+                  add_floats(floats(work.gradient), gradient.size() * LANES, floats(gradient));
+                  for (Index step = 0; step < (end - begin) * context.steps; ++step)
+                      add_floats(d_times + step * width, width,
+                                 weights.timestep_gradient + context.timesteps[begin * context.steps + step] * width);
+                  turns.pass();
+                  work.gradient.clear();
+                  d_times.clear();
+              }
+          });
     network.write_gradient(gradient);
     return loss;
 }

@@ -17,8 +17,10 @@ public:
         Matrix queries, keys_values, attended, hidden;
 
         Inner(const Sizes& sizes, Index tokens)
-            : queries(tokens, sizes.heads.vectors()), keys_values(tokens, sizes.keys_values().vectors()),
-              attended(tokens, sizes.heads.vectors()), hidden(tokens, sizes.hidden.vectors()) {}
+            : queries(tokens, sizes.heads.vectors()),
+              keys_values(tokens, sizes.keys_values().vectors()),
+              attended(tokens, sizes.heads.vectors()),
+              hidden(tokens, sizes.hidden.vectors()) {}
         operator Attention::Operands() const { return {queries, keys_values, attended}; }
     };
 
@@ -28,15 +30,20 @@ public:
         Attention attention;
 
         Memory(const Sizes& sizes, Index tokens)
-            : Inner(sizes, tokens), attention_norm(tokens, sizes.width.vectors()),
-              mlp_norm(tokens, sizes.width.vectors()), attention(sizes.heads, tokens) {}
+            : Inner(sizes, tokens),
+              attention_norm(tokens, sizes.width.vectors()),
+              mlp_norm(tokens, sizes.width.vectors()),
+              attention(sizes.heads, tokens) {}
     };
 
     CausalBlock(const TrainedLayer* layers, const Sizes& sizes, GradientPlan& plan)
-        : sizes_(sizes), attention_norm_(layers[ATTENTION_NORM], plan), mlp_norm_(layers[MLP_NORM], plan),
+        : sizes_(sizes),
+          attention_norm_(layers[ATTENTION_NORM], plan),
+          mlp_norm_(layers[MLP_NORM], plan),
           query_(layers[QKV], sizes.width, sizes.heads, plan),
           key_value_(layers[QKV], sizes.width, sizes.keys_values(), plan, sizes.width.size()),
-          mix_(layers[MIX], sizes.heads, sizes.width, plan), up_(layers[UP], sizes.width, sizes.hidden, plan),
+          mix_(layers[MIX], sizes.heads, sizes.width, plan),
+          up_(layers[UP], sizes.width, sizes.hidden, plan),
           down_(layers[DOWN], sizes.hidden, sizes.width, plan) {}
 
     void forward(Rows tokens, Index count, Selection chosen, const Dropout& dropout, const Memory& memory,

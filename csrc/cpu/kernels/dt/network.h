@@ -26,9 +26,12 @@ public:
         Buffer<Vec> gradient;
 
         Workspace(const DtNetwork& of, Index steps)
-            : tokens(KINDS * steps, of.vectors_), scratch(KINDS * steps, of.vectors_),
-              logits(steps, vectors_for(of.action_size())), embed_norm(KINDS * steps, of.vectors_),
-              head_norm(steps, of.vectors_), d_inner(of.sizes_, of.plan_.wanted ? KINDS * steps : 0),
+            : tokens(KINDS * steps, of.vectors_),
+              scratch(KINDS * steps, of.vectors_),
+              logits(steps, vectors_for(of.action_size())),
+              embed_norm(KINDS * steps, of.vectors_),
+              head_norm(steps, of.vectors_),
+              d_inner(of.sizes_, of.plan_.wanted ? KINDS * steps : 0),
               gradient(of.gradient_size()) {
             for (Index kind = 0; kind < KINDS; ++kind) inputs.emplace_back(steps, vectors_for(of.input_size(kind)));
             while (blocks.size() < of.blocks_.size()) blocks.emplace_back(of.sizes_, KINDS * steps);
@@ -36,9 +39,13 @@ public:
     };
 
     DtNetwork(const DtWeights& weights, bool training)
-        : weights_(weights), plan_{training}, sizes_(weights.layers[EMBED_NORM].outputs, weights.heads),
-          vectors_(sizes_.width.vectors()), embed_norm_(weights.layers[EMBED_NORM], plan_),
-          head_norm_(weights.layers[HEAD_NORM], plan_), head_(weights.layers[HEAD], sizes_.width, {action_size()}, plan_) {
+        : weights_(weights),
+          plan_{training},
+          sizes_(weights.layers[EMBED_NORM].outputs, weights.heads),
+          vectors_(sizes_.width.vectors()),
+          embed_norm_(weights.layers[EMBED_NORM], plan_),
+          head_norm_(weights.layers[HEAD_NORM], plan_),
+          head_(weights.layers[HEAD], sizes_.width, {action_size()}, plan_) {
         for (Index kind = 0; kind < KINDS; ++kind)
             embeddings_.emplace_back(weights.layers[kind], Layout{input_size(kind)}, sizes_.width, plan_);
         for (Index at = FIRST_BLOCK; at < std::ssize(weights.layers); at += CausalBlock::LAYERS)
@@ -57,8 +64,8 @@ public:
         embed_norm_.forward(work.tokens, all.count, work.embed_norm);
         sequence.dropout.split(0).apply(work.embed_norm.output, all, vectors_, work.tokens);
         for (Index block = 0; block < std::ssize(blocks_); ++block)
-            blocks_[block].forward(work.tokens, all.count, updated_by(block, sequence), sequence.dropout.split(1 + block),
-                                   work.blocks[block], work.scratch);
+            blocks_[block].forward(work.tokens, all.count, updated_by(block, sequence),
+                                   sequence.dropout.split(1 + block), work.blocks[block], work.scratch);
         head_norm_.forward(predicted.of(work.tokens), predicted.count, work.head_norm);
         head_.forward(work.head_norm.output, work.logits, predicted.count);
     }

@@ -12,7 +12,9 @@ constexpr Index padded_row(Index vectors) {
 }
 
 struct Matrix : Rows {
-    Matrix(Index rows, Index vectors) : Rows{nullptr, padded_row(vectors)}, storage_(rows * row_step) { data = storage_; }
+    Matrix(Index rows, Index vectors) : Rows{nullptr, padded_row(vectors)}, storage_(rows * row_step) {
+        data = storage_;
+    }
 
 private:
     Buffer<Vec> storage_;
@@ -63,56 +65,93 @@ inline void clear_rows(Rows rows, Index count, Index vectors) {
     for (Index row = 0; row < count; ++row) std::fill_n(floats(rows[row]), vectors * LANES, 0.f);
 }
 
+// A matrix stored as strips of TILE_COLUMNS, which a product then reads as one stream that the core can prefetch.
+struct Panels {
+    Index rows, vectors;
+
+    Index size() const { return rows * ceil_divide(vectors, TILE_COLUMNS) * TILE_COLUMNS; }
+    Index place(Index row, Index column) const {
+        return (column - column % TILE_COLUMNS) * rows + row * TILE_COLUMNS + column % TILE_COLUMNS;
+    }
+
+    // Calls work(panel, its first column, its number of columns).
+    template <class Work>
+    void for_each(Vec* data, Work work) const {
+        for (Index column = 0; column < vectors; column += TILE_COLUMNS)
+            work(Rows{data + place(0, column), TILE_COLUMNS}, column, std::min(TILE_COLUMNS, vectors - column));
+    }
+};
+
 class RowLinear {
 public:
     // The layer that gives the source's outputs from number `first` on.
     RowLinear(const TrainedLayer& source, Layout in, Layout out, GradientPlan& plan, Index first = 0)
-        : source_(source), in_(in), out_(out), first_(first), transposed_(in.span(), out.vectors()),
-          weight_(plan.wanted ? out.span() : 0, in.vectors()), bias_(out.vectors()),
-          weight_at_(plan.reserve(out.span() * padded_row(in.vectors()))), bias_at_(plan.reserve(out.vectors())) {
+        : source_(source),
+          in_(in),
+          out_(out),
+          first_(first),
+          by_input_{in.span(), out.vectors()},
+          by_output_{out.span(), in.vectors()},
+          transposed_(by_input_.size()),
+          weight_(plan.wanted ? by_output_.size() : 0),
+          bias_(out.vectors()),
+          weight_at_(plan.reserve(by_output_.size())),
+          bias_at_(plan.reserve(out.vectors())) {
         out.spread(source.bias + first, bias_);
-        const Index step = transposed_.row_step * LANES;
+        const Buffer<Vec> row(in.vectors());
         for (Index output = 0; output < out.size(); ++output) {
-            const float* weight = source.weight + (first + output) * in.size();
+            in.spread(source.weight + (first + output) * in.size(), row);
             const Index place = out.place(output);
-            if (plan.wanted) in.spread(weight, weight_[place]);
-            for (Index group = 0; group < in.groups; ++group) {
-                float* column = floats(transposed_[group * in.group_vectors() * LANES]) + place;
-                for (Index input = 0; input < in.group_size; ++input) column[input * step] = *weight++;
-            }
+            float* column = floats(transposed_ + by_input_.place(0, place / LANES)) + place % LANES;
+            for (Index input = 0; input < by_input_.rows; ++input)
+                column[input * TILE_COLUMNS * LANES] = floats(row)[input];
+            if (plan.wanted)
+                for (Index at = 0; at < row.size(); ++at) weight_[by_output_.place(place, at)] = row[at];
         }
     }
 
     void forward(Rows input, Rows output, Index rows) const {
-        Product<float, Vec>{scalars(input), transposed_, output, {bias_, 0}}.compute(rows, out_.vectors(), in_.span());
+        multiply(input, by_input_, transposed_, output, {bias_, 0}, rows);
     }
 
     void add_gradient(Rows input, Rows d_output, Index rows, Vec* gradient) const {
-        const Rows d_weight{gradient + weight_at_, weight_.row_step};
-        Product<float, Vec>{scalars(d_output).transposed(), input, d_weight, d_weight}.compute(out_.span(), in_.vectors(), rows);
+        by_output_.for_each(gradient + weight_at_, [&](Rows panel, Index column, Index columns) {
+            Product<float, Vec>{scalars(d_output).transposed(), input.from(0, column), panel, panel}.compute(
+                by_output_.rows, columns, rows);
+        });
         for (Index at = 0; at < bias_.size(); ++at)
             gradient[bias_at_ + at] += sum_of(rows, [=](Index row) { return d_output[row][at]; });
     }
 
     void backward(Rows input, Rows d_output, Rows d_input, Index rows, Vec* gradient,
                   Grid<const Vec> addend = NOTHING) const {
+        multiply(d_output, by_output_, weight_, d_input, addend, rows);
         add_gradient(input, d_output, rows, gradient);
-        Product<float, Vec>{scalars(d_output), weight_, d_input, addend}.compute(rows, in_.vectors(), out_.span());
     }
 
     void write_gradient(const Vec* gradient) const {
         out_.gather(gradient + bias_at_, source_.bias_gradient + first_);
-        for (Index output = 0; output < out_.size(); ++output)
-            in_.gather(gradient + weight_at_ + out_.place(output) * weight_.row_step,
-                       source_.weight_gradient + (first_ + output) * in_.size());
+        const Buffer<Vec> row(in_.vectors());
+        for (Index output = 0; output < out_.size(); ++output) {
+            const Index place = out_.place(output);
+            for (Index at = 0; at < row.size(); ++at) row[at] = gradient[weight_at_ + by_output_.place(place, at)];
+            in_.gather(row, source_.weight_gradient + (first_ + output) * in_.size());
+        }
     }
 
 private:
+    static void multiply(Rows left, Panels panels, Vec* right, Rows result, Grid<const Vec> addend, Index rows) {
+        panels.for_each(right, [&](Rows panel, Index column, Index columns) {
+            Product<float, Vec>{scalars(left), panel, result.from(0, column), addend.from(0, column)}.compute(
+                rows, columns, panels.rows);
+        });
+    }
+
     TrainedLayer source_;
     Layout in_, out_;
     Index first_;
-    Matrix transposed_, weight_;
-    Buffer<Vec> bias_;
+    Panels by_input_, by_output_;
+    Buffer<Vec> transposed_, weight_, bias_;
     Index weight_at_, bias_at_;
 };
 
@@ -126,14 +165,19 @@ public:
     };
 
     RowNorm(const TrainedLayer& source, GradientPlan& plan)
-        : source_(source), layout_{source.outputs}, weight_(layout_.vectors()), bias_(weight_.size()),
-          real_(weight_.size()), weight_at_(plan.reserve(weight_.size())), bias_at_(plan.reserve(weight_.size())) {
+        : source_(source),
+          layout_{source.outputs},
+          weight_(layout_.vectors()),
+          bias_(weight_.size()),
+          real_(weight_.size()),
+          weight_at_(plan.reserve(weight_.size())),
+          bias_at_(plan.reserve(weight_.size())) {
         layout_.spread(source.weight, weight_);
         layout_.spread(source.bias, bias_);
         std::fill_n(floats(real_), source.outputs, 1.f);
     }
 
-    // Short loops over all rows let the rows' long chains of dependent operations overlap.
+    // Two passes over the rows, so that no row waits for its own square root.
     void forward(Rows input, Index rows, const Memory& memory) const {
         const Index vectors = weight_.size();
         const float size = float(layout_.size());
@@ -177,7 +221,8 @@ public:
             const Vec mean = splat(total(sum) / size), projection = splat(total(along) / size);
             const Vec scale = splat(memory.inverse_deviations[row]);
             for (Index at = 0; at < vectors; ++at)
-                result[at] = fma(upstream[at] * weight[at] - fma(unit[at], projection, mean * real[at]), scale, result[at]);
+                result[at] =
+                    fma(upstream[at] * weight[at] - fma(unit[at], projection, mean * real[at]), scale, result[at]);
         }
     }
 
