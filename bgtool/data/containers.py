@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, Protocol
 
 import h5py
@@ -19,7 +20,18 @@ from bgtool.data.limits import check_size
 from bgtool.errors import BgtoolError
 
 # What h5py, zipfile and numpy raise on damaged bytes.
-DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
+DAMAGE = (
+    OSError,
+    RuntimeError,
+    KeyError,
+    ValueError,
+    TypeError,
+    EOFError,
+    SyntaxError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 _KNOWN_ATTRIBUTE = re.compile(r"bgtool|env_id|env_name|metadata/.+")
 _FETCH_AGAIN = "Download or copy it again."
 _CONVERT = (

@@ -92,9 +92,10 @@ def _write_minari(path: Path, dataset: Dataset) -> None:
     action_space = Box(np.minimum(dataset.actions.min(0), -1), np.maximum(dataset.actions.max(0), 1), dtype=np.float32)
 
     with writing(path) as partial, console.progress("Episodes", len(dataset.episode_ends)) as advance:
-        _check_room(path, dataset, infos)
+        _check_room(partial, dataset, infos)
         partial.mkdir()
-        storage = MinariStorage.new(partial / "data", observation_space, action_space)
+        # Minari fails to measure a dataset that it was given by a relative path.
+        storage = MinariStorage.new(partial.absolute() / "data", observation_space, action_space)
         storage.update_metadata(metadata)
         storage.update_episodes(_minari_episodes(dataset, infos, advance))
 
@@ -106,6 +107,9 @@ def _check_room(path: Path, dataset: Dataset, infos: dict[str, np.ndarray]) -> N
     needed = sum(int(1.5 * array.nbytes) + len(dataset.episode_ends) * _MINARI_BYTES_PER_ARRAY for array in arrays)
     if needed > (free := shutil.disk_usage(path.parent).free):
         raise OSError(f"it needs up to {gigabytes(needed)} and the disk has {gigabytes(free)} free")
+    with path.open("wb") as probe:  # A limit on the size of one file shows only when it is tried.
+        probe.truncate(needed)
+    path.unlink()
 
 
 def _minari_episodes(dataset: Dataset, infos: dict[str, np.ndarray], advance: Callable[[int], None]) -> Iterator[Any]:

@@ -57,12 +57,15 @@ def find_jumps(observations: np.ndarray, terminals: np.ndarray, timeouts: np.nda
     # Values near float32's limit overflow to an infinite surprise, which is the right answer.
     with np.errstate(over="ignore", invalid="ignore"):
         model = _fit(observations, sample)
-        jumps = _unflagged_jumps(observations, inner, model)
+        in_terminal_run = terminals[:-1] & terminals[1:] & flagged
+        jumps = _large_jumps(observations, inner | in_terminal_run, model)
         judge = _Judge(observations, sample[~jumps[sample]], model, random)
         if not timeouts[:-1].any():
             jumps |= judge.time_limit_resets(flagged) & inner
-        in_terminal_run = terminals[:-1] & terminals[1:] & flagged
-        jumps[in_terminal_run] = judge.unheard_of(np.flatnonzero(in_terminal_run))
+        # Terminals in a row are steps like any other, spent on a goal, unless most look like one-row episodes.
+        unheard_of = judge.unheard_of(np.flatnonzero(in_terminal_run))
+        if 2 * unheard_of.sum() > len(unheard_of):
+            jumps[in_terminal_run] = True
         for kind in (terminals[:-1] & ~terminals[1:], timeouts[:-1]):
             steps = np.flatnonzero(kind & flagged)
             jumps[steps] = judge.unheard_of(steps) if judge.some_run_on(steps) else True
@@ -91,7 +94,8 @@ def _fit(observations: np.ndarray, sample: np.ndarray) -> _StepModel:
     return _StepModel(centre, weights * positions, drift * positions, angles, usual, smallest_jump, positions)
 
 
-def _unflagged_jumps(observations: np.ndarray, inner: np.ndarray, model: _StepModel) -> np.ndarray:
+def _large_jumps(observations: np.ndarray, inner: np.ndarray, model: _StepModel) -> np.ndarray:
+    """Which of the steps in `inner` are resets by their size alone."""
     limit, witnesses, quorum = model.smallest_jump, model.positions, 1
     if not witnesses.any():  # Then one column's jump may be a collision or a sensor, and several must agree.
         witnesses = model.usual_change > 0

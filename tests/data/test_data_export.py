@@ -1,6 +1,7 @@
 import pickle
 import pickletools
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import minari
@@ -73,8 +74,9 @@ def test_minari_loads_the_export_by_id(expanded, tmp_path, monkeypatch):
     assert_same_rows(original_rows(read_dataset(folder)), original_rows(expanded))
 
 
-def test_any_folder_name_gives_a_valid_minari_id(expanded, tmp_path):
-    folder = export_dataset(expanded, "minari", tmp_path / "delta 0.5", None)
+def test_any_folder_name_gives_a_valid_minari_id(expanded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = export_dataset(expanded, "minari", Path("delta 0.5"), None)
     assert minari.MinariDataset(folder / "data").spec.dataset_id == "delta_0_5-v0"
 
 

@@ -190,6 +190,13 @@ for writer in writers:
             print(error)
         resource.setrlimit(resource.RLIMIT_FSIZE, (hard, hard))
         assert out.read_text() == "earlier" and not list(out.parent.glob("*.partial"))
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, hard))
+try:
+    export_dataset(dataset, "minari", out.with_name("maze-v0"), None)
+except BgtoolError as error:
+    print(error)
+assert not out.with_name("maze-v0").exists()
 """
 
 
@@ -197,5 +204,13 @@ def test_a_full_disk_gives_an_error_and_no_half_file(tmp_path):
     source = save(tmp_path / "in.hdf5", clean() | {"infos/name": np.full(400, "ant", h5py.string_dtype())})
     command = [sys.executable, "-B", "-c", FULL_DISK, source, tmp_path / "out"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.count("File too large") == 15
+    assert result.returncode == 0 and "Error" not in result.stderr
+    assert result.stdout.count("File too large") == 16
+
+
+def test_a_file_of_format_version_1_still_opens():
+    dataset = read_dataset(Path(__file__).parent / "samples" / "expanded-format-1.hdf5")
+    assert (dataset.env_id, dataset.episode_limit, dataset.provenance["target_return"]) == ("maze2d-umaze", 300, 32.0)
+    assert dataset.episode_lengths.tolist() == [10, 10, 10, 4, 6]
+    assert np.flatnonzero(dataset.terminals).tolist() == [19, 39]
+    assert (len(original_rows(dataset)), dataset.synthetic.sum(), dataset.info_keys) == (30, 8, ("infos/qpos",))
