@@ -36,15 +36,11 @@ LOG2_E = tl.constexpr(math.log2(math.e))
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 WIDTHS = (32, 64, 128)
 LARGEST_HEAD = 32
-MOST_HEADS = tl.constexpr(4)
 
 
 def covers(denoiser: Denoiser) -> bool:
     return (
-        denoiser.width in WIDTHS
-        and denoiser.heads <= MOST_HEADS.value
-        and denoiser.width // denoiser.heads <= LARGEST_HEAD
-        and denoiser.horizon <= ROWS.value
+        denoiser.width in WIDTHS and denoiser.width // denoiser.heads <= LARGEST_HEAD and denoiser.horizon <= ROWS.value
     )
 
 
@@ -135,9 +131,8 @@ def attention(
     HEAD_SIZE: tl.constexpr,
 ) -> tuple:
     branch = tl.arange(0, ROWS) // HORIZON
-    # The heads' results queue up as bfloat16 bits, four to a word: half the registers that their mixed sum would take.
-    queue = tl.zeros((ROWS, HEAD_SIZE), tl.uint64)
-    for _ in tl.range(HEADS, num_stages=3):
+    mixed, matrices = wide_bias(picks, matrices, inputs[0].shape[1])
+    for _ in tl.range(HEADS, num_stages=2):
         keys, matrices = from_width(inputs, matrices, HEAD_SIZE)
         values, matrices = from_width(inputs, matrices, HEAD_SIZE)
         keys, values = narrow(keys), narrow(values)
@@ -147,13 +142,6 @@ def attention(
         scores = tl.where(branch[:, None] == branch[None, :], scores, -float("inf"))
         shares = tl.exp2(scores - tl.max(scores, 1)[:, None])
         attended = tl.dot(narrow(shares), values) * (1 / tl.sum(shares, 1))[:, None]
-        bits = narrow(attended).to(tl.float32).to(tl.uint32, bitcast=True)
-        queue = (queue >> 16) | (bits.to(tl.uint64) << 32)
-    queue >>= 16 * (MOST_HEADS - HEADS)
-    mixed, matrices = wide_bias(picks, matrices, inputs[0].shape[1])
-    for _ in tl.range(HEADS, num_stages=3):
-        attended = (queue.to(tl.uint32) << 16).to(tl.float32, bitcast=True)
-        queue >>= 16
         mixed, matrices = to_width(attended, matrices, mixed)
     return mixed, matrices, biases
 

@@ -38,13 +38,12 @@ def pack_block(block: Block) -> tuple[list[Tensor], list[Tensor]]:
     query_scale = math.log2(math.e) / math.sqrt(head_size)  # The softmax is taken in base 2.
     # A softmax ignores the keys' bias, and passes the values' bias through whole.
     query_bias, _, value_bias = block.qkv.bias.chunk(3)
-    matrices, biases = [], []
+    matrices, biases = [as_last_input(block.mix.bias + (block.mix.weight * value_bias).sum(1))], []
     for head, (query, key, value) in enumerate(block.qkv.weight.unflatten(0, (3, block.heads, -1)).unbind(1)):
         units = slice(head * head_size, (head + 1) * head_size)
         matrices += [halves(zero_padded(weight, padded, width)) for weight in (key, value, query_scale * query)]
+        matrices.append(zero_padded(block.mix.weight[:, units], padded))
         biases.append(zero_padded(query_scale * query_bias[units], padded))
-    matrices.append(as_last_input(block.mix.bias + (block.mix.weight * value_bias).sum(1)))
-    matrices += [zero_padded(mix, padded) for mix in block.mix.weight.split(head_size, 1)]
     matrices.append(as_last_input(block.down.bias))
     for up, down in zip(block.up.weight.split(HIDDEN_CHUNK), block.down.weight.split(HIDDEN_CHUNK, 1), strict=True):
         matrices += [halves(up), down]

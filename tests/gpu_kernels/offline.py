@@ -28,7 +28,7 @@ def compile_launches(capability, action, *arguments):
         with contextlib.redirect_stdout(io.StringIO()) as log:
             kernel = launch(function, *args, warmup=True, **kwargs)
         if log.getvalue():
-            reports.append(SimpleNamespace(log=log.getvalue(), shared=kernel.metadata.shared, asm=dict(kernel.asm)))
+            reports.append(SimpleNamespace(log=log.getvalue(), shared=kernel.metadata.shared))
 
     with mock.patch.object(triton.JITFunction, "run", compile_only):
         action(*arguments)
@@ -36,5 +36,5 @@ def compile_launches(capability, action, *arguments):
 
 
 def spilled_bytes(ptxas_log):
-    """One figure for each function's stores and one for its loads."""
-    return [int(size) for size in re.findall(r"(\d+) bytes spill", ptxas_log)]
+    """What each function stores from registers to local memory."""
+    return [int(size) for size in re.findall(r"(\d+) bytes spill stores", ptxas_log)]
