@@ -20,7 +20,7 @@ from bgtool.kernels.tiles import (
 )
 from bgtool.models.mlp import Mlp
 
-ROWS = tl.constexpr(64)
+ROWS = tl.constexpr(32)  # At 64, the three TF32 products of the widest layer overflow the registers.
 CHUNK = tl.constexpr(SMALLEST_DOT)
 LARGEST_WIDTH = 256
 ROWS_AT_ONCE = 1 << 16  # Bounds the buffer.
@@ -57,7 +57,7 @@ def activate(tile: tl.tensor, WIDTH: tl.constexpr, NORM: tl.constexpr) -> tl.ten
     if NORM:
         tile = tl.where(tl.arange(0, tile.shape[1])[None, :] < WIDTH, tile - tl.sum(tile, 1)[:, None] / WIDTH, 0.0)
         tile *= tl.rsqrt(tl.sum(tile * tile, 1) / WIDTH + LAYER_NORM_EPSILON)[:, None]
-    return tile / (1 + tl.exp(-tile))
+    return tile * tl.sigmoid(tile)
 
 
 @triton.jit(do_not_specialize=["count"])

@@ -225,6 +225,8 @@ class FusedSampler:
     """`heun_sample` for one denoiser and schedule, with the weights as they are now."""
 
     def __init__(self, denoiser: Denoiser, sigmas: Tensor) -> None:
+        if not covers(denoiser):
+            raise ValueError("the fused sampler doesn't cover this denoiser's shape")
         self.denoiser = denoiser
         self.stages = plan_stages(denoiser, sigmas)
         self.stage_modulation = self.stages.modulation.bfloat16()
@@ -233,6 +235,9 @@ class FusedSampler:
     @torch.no_grad()
     def __call__(self, modulation: Tensor, noise: Tensor) -> Tensor:
         denoiser = self.denoiser
+        expected = (len(noise), denoiser.slots, denoiser.width), (denoiser.horizon, denoiser.channels)
+        if (modulation.shape, noise.shape[2:]) != expected:
+            raise ValueError(f"modulation {modulation.shape} and noise {noise.shape} don't fit the denoiser")
         branches = noise.shape[0] * noise.shape[1]
         tile_branches = min(ROWS.value // denoiser.horizon, TABLE_ROWS.value - 1)
         tiles, tile_tokens = triton.cdiv(branches, tile_branches), tile_branches * denoiser.horizon

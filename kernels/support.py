@@ -28,7 +28,7 @@ def nearest_kernel(
     """`nearest` (shares, count) gets each point's least squared distance within each share of the anchors."""
     rows = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     share = tl.program_id(1).to(tl.int64)
-    coordinates = ()
+    coordinates = ()  # type: tuple
     for axis in tl.static_range(SIZE):
         coordinates += (tl.load(points + rows * SIZE + axis, rows < count, 0.0),)
     least = tl.full((BLOCK,), float("inf"), tl.float32)
