@@ -16,10 +16,10 @@ class BatchedEnv(ABC):
     A finished episode is not simulated: it repeats its last observation, with reward 0 and `terminated` set.
     """
 
-    def __init__(self, count: int, state_size: int, action_size: int) -> None:
+    def __init__(self, count: int, action_size: int) -> None:
         self.count = count
         self.action_size = action_size
-        self._states = np.empty((0, state_size))
+        self._states = np.empty((0, 0))
         self._finished = np.empty(0, bool)
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
@@ -30,21 +30,13 @@ class BatchedEnv(ABC):
         self._finished = np.zeros(len(seeds), bool)
         return self._states.astype(np.float32)
 
-    def restart(self, slot: int, seed: int) -> np.ndarray:
-        """Replace one episode with a new one, and return its first observation."""
-        self._states[slot] = self._start(slot, int(seed))
-        self._finished[slot] = False
-        return self._states[slot].astype(np.float32)
-
     def step(self, actions: np.ndarray) -> Step:
         actions = np.asarray(actions, np.float64)
         if actions.shape != (expected := (len(self._states), self.action_size)):
             raise ValueError(f"Expected actions of shape {expected}, got {actions.shape}.")
         running = np.flatnonzero(~self._finished)
         if not np.isfinite(actions[running]).all():
-            raise BgtoolError(
-                "The policy gave an action that is NaN or infinite. Check its weights, or train it again."
-            )
+            raise BgtoolError("The policy gave a NaN or infinite action. Check its weights, or train it again.")
         rewards = np.zeros(len(actions))
         if len(running):
             step = self._advance(running, self._states[running], actions[running])

@@ -9,6 +9,7 @@ import numpy as np
 from bgtool.errors import BgtoolError
 
 Cell = tuple[int, int]  # Row, column.
+LONGEST_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Layout:
         return self.cells("G")[0]
 
     def steps_towards(self, target: Cell) -> dict[Cell, Cell]:
-        """For each cell that can reach `target`, the next cell on a shortest path. The farthest cell comes last."""
+        """For each cell that can reach `target`, the next cell on a shortest path."""
         following, frontier = {target: target}, deque([target])
         while frontier:
             i, j = cell = frontier.popleft()
@@ -44,6 +45,11 @@ class Layout:
         while path[-1] != target:
             path.append(following[path[-1]])
         return path
+
+    def longest_path(self) -> int:
+        """The number of moves to the goal from the cell farthest from it."""
+        *_, farthest = self.steps_towards(self.goal)  # The search is breadth first.
+        return len(self.path(farthest, self.goal))
 
     def nearest_free(self, row: float, column: float) -> Cell:
         return self.free[int(np.square(np.subtract(self.free, (row, column))).sum(1).argmin())]
@@ -64,6 +70,8 @@ def parse_layout(text: str, origin: str) -> Layout:
         raise refusal(f"it contains {strange[0]!r}")
     if len(set(map(len, rows))) > 1:
         raise refusal("its rows differ in length")
+    if max([len(rows), *map(len, rows)]) > LONGEST_SIDE:
+        raise refusal(f"a side is longer than {LONGEST_SIDE} cells")
     if (goals := len(layout.cells("G"))) != 1:
         raise refusal(f"it has {goals} goals")
     for i, j in layout.free:
@@ -85,6 +93,7 @@ UMAZE = Layout(
         "#####",
     )
 )
+ANT_UMAZE = Layout(UMAZE.rows[::-1])  # The ant starts at the top left, so its goal is at the other end.
 MEDIUM = Layout(
     (
         "########",

@@ -7,6 +7,7 @@ import numpy as np
 
 from bgtool.envs.batched import BatchedEnv, Step
 from bgtool.envs.layouts import Layout
+from bgtool.envs.simulator import load_mujoco
 
 TOP_SPEED = 5.0
 GOAL_RADIUS = 0.5
@@ -67,13 +68,16 @@ class Maze2d:
     def make(self, count: int) -> "Maze2dEnv":
         return Maze2dEnv(self, count)
 
+    def replay(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Next states, and rewards as the files have them: for the row's own state."""
+        return Ball(self).step_rows(states, actions), self.rewards(states)
+
 
 class Ball:
     """The simulator, one step at a time on plain floats."""
 
     def __init__(self, maze: Maze2d) -> None:
-        import mujoco
-
+        mujoco = load_mujoco()
         walls = "".join(f'<geom type="box" size="0.5 0.5 0.2" pos="{x} {y} 0"/>' for x, y in maze.wall_centres)
         self._model = mujoco.MjModel.from_xml_string(MODEL.format(walls=walls))
         self._data = data = mujoco.MjData(self._model)
@@ -94,7 +98,7 @@ class Ball:
 
 class Maze2dEnv(BatchedEnv):
     def __init__(self, maze: Maze2d, count: int) -> None:
-        super().__init__(count, state_size=4, action_size=2)
+        super().__init__(count, action_size=2)
         self._maze = maze
         self._ball = Ball(maze)
 
