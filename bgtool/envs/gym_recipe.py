@@ -19,7 +19,9 @@ def gym_episodes(
     with closing(world.make(EPISODES_AT_ONCE)) as env:
         while done < rows:
             count = int(np.clip((rows - done) / typical_length, 1, EPISODES_AT_ONCE))
-            states, actions, rewards = [env.reset(random.integers(2**63, size=count).tolist())], [], []
+            states = [env.reset(random.integers(2**63, size=count).tolist())]
+            actions: list[np.ndarray] = []
+            rewards: list[np.ndarray] = []
             running, lengths = np.ones(count, bool), np.zeros(count, int)
             while running.any() and len(actions) < min(limit, rows - done):
                 action = np.zeros((count, env.action_size), np.float32)
