@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -8,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from bgtool.errors import BgtoolError
 
 
@@ -17,25 +16,34 @@ def check_output(path: Path, force: bool, *inputs: Path) -> None:
     """Refuse, before any work, an output that would replace an input, or anything else without `force`."""
     target = path.resolve()
     for source in inputs:
-        if source.resolve().is_relative_to(target) or (path.exists() and source.exists() and path.samefile(source)):
+        same = path.exists() and source.exists() and path.samefile(source)
+        if (
+            same
+            or source.resolve().is_relative_to(target)
+            or (path.exists() and target.is_relative_to(source.resolve()))
+        ):
             raise BgtoolError(f"Writing {path} would overwrite the input {source}. Choose another output path.")
     if path.exists() and not force:
         raise BgtoolError(f"{path} already exists. Choose another path, or pass --force to replace it.")
 
 
 @contextmanager
-def exclusive(path: Path) -> Iterator[None]:
+def exclusive(path: Path, wait: bool = False) -> Iterator[None]:
     """Keep other bgtool commands from writing `path`. The lock ends with the process, however that ends."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise BgtoolError(f"Another bgtool command is writing {path}. Wait for it, or choose another path.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+    lock = path.with_name(f".{path.name}.lock")
+    while True:
+        with lock.open("a") as held:
+            try:
+                fcntl.flock(held, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BgtoolError(f"Another command is writing {path}. Wait for it, or choose another path.") from None
+            if os.fstat(held.fileno()).st_nlink:  # Otherwise its last holder has just deleted it.
+                try:
+                    yield
+                finally:
+                    lock.unlink(missing_ok=True)
+                return
 
 
 def remove(path: Path) -> None:
@@ -46,11 +54,11 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, wait: bool = False) -> Iterator[Path]:
     """Yield a hidden path for a file or folder, which takes the name `path` once the block has succeeded."""
     partial = path.with_name(f".{path.name}.partial")
     replaced = path.with_name(f".{path.name}.replaced")
-    with exclusive(path):
+    with exclusive(path, wait):
         remove(partial)  # A killed command may have left one.
         try:
             yield partial
@@ -67,6 +75,12 @@ def atomic(path: Path) -> Iterator[Path]:
             remove(partial)
 
 
+def check_output_file(path: Path, force: bool, *inputs: Path) -> None:
+    if path.is_dir():
+        raise BgtoolError(f"{path} is a folder. Name a file.")
+    check_output(path, force, *inputs)
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    with atomic(path) as partial:
+    with atomic(path, wait=True) as partial:
         partial.write_text(json.dumps(content, indent=1) + "\n")

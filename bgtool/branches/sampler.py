@@ -1,5 +1,7 @@
 """The EDM Heun sampler (Karras et al. 2022, Algorithm 1), as the kernels must reproduce it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -11,7 +13,16 @@ def noise_levels(steps: int, highest: float = 20.0, lowest: float = 0.01, rho: f
     return (torch.linspace(highest ** (1 / rho), lowest ** (1 / rho), steps, dtype=torch.float64) ** rho).float()
 
 
-def heun_sample(denoiser: Denoiser, sigmas: Tensor, modulation: Tensor, noise: Tensor) -> Tensor:
+def slope(denoiser: Denoiser, sample: Tensor, sigma: Tensor, modulation: Tensor, level_modulation: Tensor) -> Tensor:
+    """d sample / d sigma along the probability-flow ODE."""
+    c_skip, c_out, c_in = preconditioning(sigma)
+    denoised = c_skip * sample + c_out * denoiser(c_in * sample, modulation + level_modulation)
+    return (sample - denoised) / sigma
+
+
+def heun_sample(
+    denoiser: Denoiser, sigmas: Tensor, modulation: Tensor, noise: Tensor, slope: Callable[..., Tensor] = slope
+) -> Tensor:
     """Turn unit `noise` (C, R, horizon, channels) into R branches for each of C conditions.
 
     `modulation` is the denoiser's `condition_modulation`, (C, slots, width).
@@ -19,14 +30,12 @@ def heun_sample(denoiser: Denoiser, sigmas: Tensor, modulation: Tensor, noise: T
     modulation = modulation.repeat_interleave(noise.shape[1], 0)
     level_modulation = denoiser.noise_modulation(sigmas)
 
-    def slope(sample: Tensor, level: int) -> Tensor:
-        c_skip, c_out, c_in = preconditioning(sigmas[level])
-        denoised = c_skip * sample + c_out * denoiser(c_in * sample, modulation + level_modulation[level])
-        return (sample - denoised) / sigmas[level]
+    def slope_at(sample: Tensor, level: int) -> Tensor:
+        return slope(denoiser, sample, sigmas[level], modulation, level_modulation[level])
 
     sample = noise.flatten(0, 1) * sigmas[0]
     for level in range(len(sigmas) - 1):
         step = sigmas[level + 1] - sigmas[level]
-        first = slope(sample, level)
-        sample = sample + step * (first + slope(sample + step * first, level + 1)) / 2
-    return (sample - sigmas[-1] * slope(sample, len(sigmas) - 1)).view_as(noise)
+        first = slope_at(sample, level)
+        sample = sample + step * (first + slope_at(sample + step * first, level + 1)) / 2
+    return (sample - sigmas[-1] * slope_at(sample, len(sigmas) - 1)).view_as(noise)

@@ -1,5 +1,6 @@
 """The checked dataset that every later stage reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,18 @@ class Episodes:
     def starts(self) -> np.ndarray:
         """The first row of each episode."""
         return np.flatnonzero(np.roll(self.terminals | self.timeouts, 1))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts, append=len(self))
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.add.reduceat(self.rewards, self.starts, dtype=np.float64)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Episodes"]) -> "Episodes":
+        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
     def rows(self, index: np.ndarray | slice) -> "Episodes":
         return Episodes(**{name: column[index] for name, column in vars(self).items()})

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from bgtool.data.containers import DAMAGE, Container, LazyArray, open_hdf5
 from bgtool.data.limits import check_size
+from bgtool.data.nested import leaves
 from bgtool.data.provenance import ATTRIBUTE, FORMAT_VERSION
 from bgtool.errors import BgtoolError
 
@@ -41,8 +42,8 @@ def dataset_folder(path: Path) -> Path | None:
 
 def _flatten(observations: Any, keys: Sequence[str]) -> np.ndarray:
     """Join a batch of dict observations into float32 rows, in the order of `keys`."""
-    leaves = dict(_leaves(observations))
-    parts = [np.reshape(leaves[key], (len(leaves[key]), -1)) for key in keys or [""]]
+    arrays = leaves(observations)
+    parts = [np.reshape(arrays[key], (len(arrays[key]), -1)) for key in keys or [""]]
     with np.errstate(over="ignore"):
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
@@ -81,27 +82,17 @@ def _read(folder: Path) -> Container:
     return Container(folder, arrays, {ATTRIBUTE: json.dumps(_provenance(folder, metadata, keys))}, is_minari=True)
 
 
-def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The arrays, or the spaces, inside nested dicts and tuples, each under its path."""
-    tree = getattr(tree, "spaces", tree)
-    if isinstance(tree, Mapping | tuple):
-        for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from _leaves(child, f"{prefix}/{key}" if prefix else str(key))
-    else:
-        yield prefix, tree
-
-
 def _observation_layout(folder: Path, space: Any) -> tuple[list[str], int]:
     from minari.dataset.minari_storage import is_image_space
 
-    leaves = dict(_leaves(space))
-    for key, leaf in leaves.items():
+    spaces = leaves(space)
+    for key, leaf in spaces.items():
         if leaf.shape is None or len(leaf.shape) > 2 or is_image_space(leaf):
             raise BgtoolError(
                 f"'{f'observations/{key}'.rstrip('/')}' in {folder} holds images or text, and bgtool models vectors. "
                 "Encode them as state vectors first."
             )
-    return sorted(filter(None, leaves)), sum(math.prod(leaf.shape) for leaf in leaves.values())
+    return sorted(filter(None, spaces)), sum(math.prod(leaf.shape) for leaf in spaces.values())
 
 
 def _check_action_space(folder: Path, space: Any) -> None:
@@ -136,7 +127,7 @@ def _join_episodes(folder: Path, episodes: Any, keys: list[str]) -> dict[str, La
             columns["next_observations"] = observations[1:]
         else:
             columns["next_observations"] = np.concatenate([observations[1:], observations[-1:]])
-        for key, values in _leaves(episode["infos"] or {}, "infos"):
+        for key, values in leaves(episode["infos"] or {}, "infos").items():
             if np.shape(values)[:1] in ((steps,), (steps + 1,)):
                 columns[key] = np.asarray(values)[:steps]
         for key, values in columns.items():

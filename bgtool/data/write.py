@@ -1,7 +1,6 @@
 """Write collected and expanded datasets as D4RL-style HDF5 files."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -103,11 +102,6 @@ def _provenance_columns(synthetic: np.ndarray, source_row: np.ndarray, error: np
 
 
 def _joined(added: Iterable[Episodes]) -> Iterator[Episodes]:
-    def join(parts: list[Episodes]) -> Episodes:
-        if len(parts) == 1:
-            return parts[0]
-        return Episodes(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Episodes)))
-
     waiting: list[Episodes] = []
     rows = 0
     for episodes in filter(len, added):
@@ -116,10 +110,10 @@ def _joined(added: Iterable[Episodes]) -> Iterator[Episodes]:
         waiting.append(episodes)
         rows += len(episodes)
         if rows >= _ROWS_PER_WRITE:
-            yield join(waiting)
+            yield Episodes.joined(waiting)
             waiting, rows = [], 0
     if waiting:
-        yield join(waiting)
+        yield Episodes.joined(waiting)
 
 
 def _check_added(episodes: Episodes, episode_limit: int | None) -> None:

@@ -1,7 +1,7 @@
 """Gymnasium environments as tasks: the locomotion ones, any registered id, and a Minari dataset's own."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from importlib import import_module
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bgtool.data.nested import leaves
 from bgtool.envs.batched import BatchedEnv, Step
 from bgtool.envs.simulator import load_mujoco
 from bgtool.errors import BgtoolError
@@ -50,15 +51,6 @@ def flatten(observation: Any, keys: Sequence[str]) -> np.ndarray:
         return np.ravel(observation)
     parts = leaves(observation)
     return np.concatenate([np.ravel(parts[key]) for key in keys])
-
-
-def leaves(tree: Any, path: str = "") -> dict[str, Any]:
-    """The parts of a nested observation, or of its space, under keys such as `achieved_goal/kettle`."""
-    if not isinstance(tree, Mapping | Sequence):
-        return {path: tree}
-    branches = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
-    prefix = f"{path}/" if path else ""
-    return {key: leaf for name, branch in branches for key, leaf in leaves(branch, f"{prefix}{name}").items()}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ class Mlp(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, width: int, depth: int, waves: int = 0, norm: bool = False) -> None:
         super().__init__()
-        self.waves, self.norm = waves, norm
+        self.inputs, self.waves, self.norm = inputs, waves, norm
         self.register_buffer("frequencies", torch.tensor(FREQUENCIES))
         sizes = [inputs + 2 * waves * len(FREQUENCIES), *[width] * depth]
         self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))

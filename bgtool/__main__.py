@@ -1,0 +1,3 @@
+from bgtool.cli import main
+
+main()

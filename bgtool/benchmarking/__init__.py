@@ -1,0 +1,1 @@
+"""`bench`: kernels and stages against their baselines."""

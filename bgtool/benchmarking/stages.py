@@ -1,0 +1,34 @@
+"""`fit` and `expand` as a whole, on maze2d-large."""
+
+from functools import partial
+from pathlib import Path
+
+from bgtool import console
+from bgtool.backends.dispatch import Backends
+from bgtool.benchmarking.kernels import row
+from bgtool.benchmarking.timing import Stopwatch
+from bgtool.config import Config
+from bgtool.data.read import read_dataset
+from bgtool.pipeline.datasets import collect
+from bgtool.pipeline.expand import expand_run
+from bgtool.pipeline.fit import fit_dataset
+from bgtool.pipeline.run import Run
+from bgtool.ranks import Ranks
+from bgtool.store import Record
+
+
+def expand_rows(config: Config, backends: Backends, watch: Stopwatch, scratch: Path) -> list[Record]:
+    """Each takes minutes, so each is timed once, with its reading, set-up and writing."""
+    data, folder = scratch / "maze2d-large.hdf5", scratch / "run"
+    collect("maze2d-large", data, rows=5000 if config.preset == "smoke" else None, seed=config.seed)
+
+    def expand(backends: Backends) -> None:
+        run = Run.open(folder)
+        expand_run(run, run.dataset(), scratch / "expanded.hdf5", run.config, backends, Ranks(alone=True))
+
+    fitting = watch.once(lambda: fit_dataset(read_dataset(data), folder, config, backends, False))
+    contenders = {"bgtool": backends, "eager": Backends(backends.device, kernels=False)}
+    seconds = {name: watch.once(partial(expand, contender)) for name, contender in contenders.items()}
+    console.note(f"fit took {fitting:.0f} s and expand {seconds['bgtool']:.0f} s.")
+    whole = {"fit_seconds": fitting, "expand_seconds": seconds["bgtool"]}
+    return [row("A whole expand", "runs/hour", 3600, seconds) | whole]

@@ -1,0 +1,17 @@
+"""What `fit` measures on recorded rows, in order to judge generated ones."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Calibration:
+    gamma: float
+    episode_limit: int
+    delta_unit: float = 1.0  # the deviation of Eq. 12's error on recorded segments, in reward units
+    support_radius: float = 0.0
+    slow_radius: float = 0.0  # the same for the slow columns alone
+    held_out_error: float = 0.0  # the median step error of the world model, or without one of the denoiser
+    held_out_doubt: float = 0.0  # the two world models' mean disagreement over a held-out branch
+    chain_doubt: float = 0.0  # their median disagreement on chains made with `spread`
+    spread: float = 0.0  # of the variants' shifts, in deviations of the actions
+    trust: float = 1.0  # from 0 to 1: scales the chains' length and their share of the file

@@ -1,0 +1,28 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Data = Annotated[str, Argument(help="A D4RL HDF5 or .npz file, a Minari folder or id, or - for a piped record.")]
+Run = Annotated[str | None, Argument(help="A run folder, or - for a piped record. Default: the latest fit.")]
+Method = Annotated[
+    str | None, Option(metavar="chain|paper", help="Chained branches (default), or the paper's single ones.")
+]
+Env = Annotated[str | None, Option(metavar="ID", help="A task name, a Gymnasium id or a maze layout file.")]
+EpisodeLimit = Annotated[int | None, Option(min=1, help="Default: the env's, else the longest episode's.")]
+Episodes = Annotated[int | None, Option(min=1, help="Evaluation episodes.")]
+Delta = Annotated[
+    float | None,
+    Option(
+        help="The filter's threshold, in deviations of Eq. 12's error on recorded segments. Default: 0.5; inf is off."
+    ),
+]
+OriginalRows = Annotated[bool, Option("--use-original-rows", help="Take an expanded file, less its added rows.")]
+Preset = Annotated[str | None, Option(metavar="smoke|small|full", help="Default: small on a CPU, full on a GPU.")]
+Seed = Annotated[int | None, Option(min=0, help="The same seed gives the same result on the same machine.")]
+Device = Annotated[str | None, Option(metavar="cpu|cuda[:N]", help="Default: a GPU if there is one.")]
+ConfigFile = Annotated[Path | None, Option(metavar="FILE.toml", help="Any settings; flags override them.")]
+Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
+Json = Annotated[bool, Option("--json", help="Print the record even on a terminal.")]

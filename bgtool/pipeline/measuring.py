@@ -1,0 +1,90 @@
+"""Measurements on recorded rows that set the units of the tests on generated ones."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from bgtool.branches.filter import Candidates
+from bgtool.branches.link import doubt
+from bgtool.branches.operations import Operations
+from bgtool.branches.sampler import noise_levels
+from bgtool.config import Config
+from bgtool.models.generator import Generator
+from bgtool.randomness import seeded
+from bgtool.training.experience import Experience, evenly
+
+SEGMENTS = 4000
+SAMPLED_SEGMENTS = 256
+SUPPORT_QUANTILE = 0.999
+LEAST_RADIUS = 0.05
+
+
+def step_error(predicted: Tensor, states: Tensor, next_states: Tensor) -> float:
+    """The median over steps of the RMS error, with each column in units of its mean absolute change."""
+    typical = (next_states - states).abs().flatten(0, -2).mean(0)
+    errors = ((predicted - next_states) / typical)[..., typical > 0]
+    return float(errors.square().mean(-1).sqrt().median()) if errors.numel() else 0.0
+
+
+def _held_out(experience: Experience, horizon: int, most: int = SEGMENTS) -> Tensor:
+    return evenly(experience.rows(ahead=horizon, held_out=True), most)
+
+
+def support(
+    models: Generator, experience: Experience, count: int, operations: Operations
+) -> tuple[Tensor, float, float]:
+    """Recorded states in units of a branch's reach, and how near held-out ones lie: in all columns, and in the slow."""
+    scales = models.scales
+    anchors, probes = (
+        (experience.steps.states[evenly(experience.rows(held_out=held_out), most)] - scales.state_mean)
+        / scales.change_std[-1]
+        for held_out, most in ((False, count), (True, 5 * SEGMENTS))
+    )
+
+    def radius(columns: Tensor | slice) -> float:
+        distances = operations.support(anchors[:, columns], 0.0)(probes[:, columns])
+        return max(float(distances.quantile(SUPPORT_QUANTILE)), LEAST_RADIUS)
+
+    return anchors, radius(slice(None)), radius(scales.slow_columns) if scales.waves else 0.0
+
+
+@torch.no_grad()
+def world_errors(models: Generator, experience: Experience) -> tuple[float, float]:
+    """On held-out rows: the world model's step error, and the witness's mean doubt of its steps."""
+    assert models.world is not None and models.witness is not None
+    horizon = models.scales.horizon
+    window = experience.window(_held_out(experience, horizon), 0, horizon)
+    states, actions = window.states[:, :-1], window.actions[:, :-1]
+    predicted = models.world.replay(states, actions[..., None, :])[..., 1, :]
+    doubts = doubt(models.witness, models.scales.features(states, actions), states, predicted)
+    return step_error(predicted, states, window.states[:, 1:]), float(doubts.mean())
+
+
+@torch.no_grad()
+def denoiser_error(models: Generator, experience: Experience, config: Config, operations: Operations) -> float:
+    """The step error of a sampled branch's first state, which the held-out segment before it determines."""
+    scales, denoiser = models.scales, models.denoiser
+    rows = _held_out(experience, 1, SAMPLED_SEGMENTS)
+    segments = experience.window(rows, 1 - config.denoiser.history, 0)
+    shown = torch.full_like(rows, config.branches.guided, dtype=torch.bool)
+    modulation = denoiser.condition_modulation(scales.condition(segments, experience.returns[rows], shown, shown))
+    with seeded(config.seed, "denoiser error"):
+        noise = torch.randn(len(rows), 1, scales.horizon, scales.channels, device=rows.device)
+    sample = operations.sampler(denoiser, noise_levels(config.branches.sampling_steps).to(rows.device))
+    branches = scales.decode(sample(modulation, noise)[:, 0], segments.states[:, -1])
+    return step_error(branches.states[:, 0], segments.states[:, -1], experience.steps.states[rows + 1])
+
+
+@torch.no_grad()
+def delta_unit(models: Generator, experience: Experience, gamma: float, operations: Operations) -> float:
+    """The standard deviation of Eq. 12's error over recorded segments and their recorded continuations."""
+    horizon = models.scales.horizon
+    rows = evenly(experience.rows(ahead=horizon), SEGMENTS)
+    window, next_states = experience.window(rows, 0, horizon), experience.window(rows, 1, horizon + 1).states
+    q_values = operations.for_inference(models.value).q(window, next_states, gamma)
+    rewards, later_q, terminals = (part[:, None, 1:].contiguous() for part in (window.rewards, q_values, window.terminals))
+    q, reward = (part[:, 0].contiguous() for part in (q_values, window.rewards))
+    candidates = Candidates(q, reward, rewards, later_q, terminals, torch.zeros_like(q[:, None]))
+    errors, _ = operations.filter()(candidates, gamma, math.inf)
+    return max(float(errors.std(correction=0)), 1e-4 * float(models.scales.return_unit))

@@ -1,0 +1,38 @@
+"""Eq. 8, with EDM's weighting of noise levels."""
+
+import torch
+from torch import Tensor, nn
+
+from bgtool.config import DenoiserConfig
+from bgtool.models.denoiser import Denoiser, preconditioning
+from bgtool.models.scales import Scales
+from bgtool.training.experience import Experience, draw
+
+LOG_SIGMA_MEAN, LOG_SIGMA_STD = -0.6, 1.4
+
+
+class DenoiserLoss(nn.Module):
+    def __init__(self, model: Denoiser, scales: Scales, experience: Experience, config: DenoiserConfig) -> None:
+        super().__init__()
+        self.model, self.scales, self.experience, self.config = model, scales, experience, config
+        # Past a terminal the window repeats the terminal step, which generation cuts off.
+        pool = experience.rows(ahead=config.horizon, held_out=False, or_terminal=True)
+        self.pool = pool[experience.ahead[pool] > 0]
+
+    def forward(self) -> Tensor:
+        config, scales = self.config, self.scales
+        rows = draw(self.pool, config.batch)
+        segment = self.experience.window(rows, 1 - config.history, 0)
+        branch = self.experience.window(rows, 1, config.horizon)
+        clean = scales.encode(branch, segment.states[:, -1], scales.change_std)
+        chance = torch.rand(2, config.batch, device=rows.device)
+        condition = scales.condition(
+            segment, self.experience.returns[rows], chance[0] < config.history_rate, chance[1] < config.return_rate
+        )
+        sigma = (LOG_SIGMA_MEAN + LOG_SIGMA_STD * torch.randn(config.batch, device=rows.device)).exp()
+        c_skip, c_out, c_in = preconditioning(sigma[:, None, None])
+        noisy = clean + sigma[:, None, None] * torch.randn_like(clean)
+        output = self.model(
+            c_in * noisy, self.model.condition_modulation(condition) + self.model.noise_modulation(sigma)
+        )
+        return (output - (clean - c_skip * noisy) / c_out).square().mean()

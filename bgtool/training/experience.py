@@ -1,0 +1,63 @@
+"""Rows on the training device, and windows of them that never cross a reset."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bgtool.data.dataset import Dataset
+from bgtool.data.windows import returns_to_go, steps_around
+from bgtool.models.steps import Steps
+
+HELD_OUT_EVERY = 20
+LONGEST_HELD_OUT_BLOCK = 256
+
+
+class Experience:
+    def __init__(self, dataset: Dataset, gamma: float, device: torch.device) -> None:
+        def moved(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(device)
+
+        self.device = device
+        self.steps = Steps(*map(moved, (dataset.observations, dataset.actions, dataset.rewards, dataset.terminals)))
+        self.behind, self.ahead = map(moved, steps_around(dataset.continues))
+        self.modelled = moved(dataset.modelled)
+        self.timeouts = moved(dataset.timeouts)
+        self.returns = moved(returns_to_go(dataset.rewards, dataset.episode_ends, gamma))
+        # Whole blocks are held out, since neighbouring rows are near copies of each other.
+        block = int(np.clip(len(dataset) // (5 * HELD_OUT_EVERY), 1, LONGEST_HELD_OUT_BLOCK))
+        pattern = np.arange(block * HELD_OUT_EVERY) // block == HELD_OUT_EVERY // 2
+        self.held_out = moved(np.resize(pattern, len(dataset)))
+        self._ends_in_terminal = moved(_ends_in_terminal(dataset))
+
+    def rows(self, ahead: int = 0, behind: int = 0, held_out: bool | None = None, or_terminal: bool = False) -> Tensor:
+        """Modelled rows with that many rows around them; with `or_terminal`, a terminal may cut those ahead short."""
+        enough = self.ahead >= ahead
+        if or_terminal:
+            enough |= self._ends_in_terminal
+        wanted = self.modelled & enough & (self.behind >= behind)
+        part = wanted if held_out is None else wanted & (self.held_out == held_out)
+        return (part if part.any() else wanted).nonzero()[:, 0].int()  # A tiny dataset can spare no rows.
+
+    def window(self, rows: Tensor, first: int, last: int) -> Steps:
+        """Steps `first` to `last` relative to each row. Beyond its unbroken run, the run's end row repeats."""
+        offsets = torch.arange(first, last + 1, device=self.device)
+        return self.steps.at(
+            rows[:, None] + offsets.clamp(-self.behind[rows, None].long(), self.ahead[rows, None].long())
+        )
+
+
+def _ends_in_terminal(dataset: Dataset) -> np.ndarray:
+    run_ends = np.flatnonzero(~dataset.continues)
+    return np.repeat(dataset.terminals[run_ends], np.diff(run_ends, prepend=-1))
+
+
+def draw(pool: Tensor, count: int) -> Tensor:
+    return pool[torch.randint(len(pool), (count,), device=pool.device)].long()
+
+
+def evenly(pool: Tensor, most: int) -> Tensor:
+    """At most `most` of the pool, spread over all of it. The golden ratio avoids any period in the data."""
+    if len(pool) <= most:
+        return pool.long()
+    places = torch.arange(most, dtype=torch.float64, device=pool.device) * (5**0.5 - 1) / 2 % 1
+    return pool[(places * len(pool)).long()].long()

@@ -1,0 +1,78 @@
+"""Measure a dataset's units and bounds."""
+
+import torch
+from torch import Tensor
+
+from bgtool.models.scales import Scales
+from bgtool.training.experience import Experience, evenly
+
+SAMPLE_ROWS = 200_000
+MOST_REWARD_LEVELS = 16
+SLOW_SHARE = 0.35  # A slow column moves less than this share of its deviation over a branch.
+MOST_SLOW_COLUMNS = 4
+ROWS_AT_ONCE = 1 << 20
+
+
+def _or_one(scale: Tensor) -> Tensor:
+    return torch.where(scale > 0, scale, 1.0)
+
+
+def _moving_columns(experience: Experience) -> Tensor:
+    states = experience.steps.states
+    within_episode = ((experience.ahead > 0) & ~experience.timeouts)[:-1, None]
+    chunks = zip(*(part.split(ROWS_AT_ONCE) for part in (states[:-1], states[1:], within_episode)), strict=True)
+    return torch.stack([((before != after) & within).any(0) for before, after, within in chunks]).any(0)
+
+
+def _reward_levels(rewards: Tensor, sample: Tensor) -> Tensor:
+    if len(sample.unique()) > MOST_REWARD_LEVELS:
+        return rewards[:0]
+    levels = torch.cat([chunk.unique() for chunk in rewards.split(ROWS_AT_ONCE)]).unique()
+    return levels if len(levels) <= MOST_REWARD_LEVELS else rewards[:0]
+
+
+def _return_range(rewards: Tensor, terminals: Tensor, gamma: float) -> Tensor:
+    """A terminal's reward is earned once; any other may be earned for ever."""
+    repeatable, final = (torch.stack((rewards * mask).aminmax()) for mask in (~terminals, terminals))
+    low, high = repeatable / (1 - gamma) + final
+    return torch.stack([low.clamp_max(0), high.clamp_min(0)])
+
+
+def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales:
+    steps = experience.steps
+    rows = evenly(experience.rows(ahead=1), SAMPLE_ROWS)
+    states, actions, rewards = (part[rows].double() for part in steps[:3])
+    moving = _moving_columns(experience)
+    state_std = _or_one(states.std(0, correction=0))
+    changes = (experience.window(rows, lag, lag).states[:, 0] - states for lag in range(1, horizon + 1))
+    change_std = torch.stack([change.square().mean(0).sqrt() for change in changes])
+    change_std = torch.where(moving & (change_std > 0), change_std, state_std)
+    pace = change_std[-1] / state_std
+    slow = pace.argsort(stable=True)[: min(int((pace < SLOW_SHARE).sum()), MOST_SLOW_COLUMNS)]
+    reward_range = torch.stack(steps.rewards.aminmax())
+    return_range = _return_range(steps.rewards, steps.terminals, gamma)
+    statistics = {
+        "state_mean": states.mean(0),
+        "state_std": state_std,
+        "state_low": steps.states.amin(0),
+        "state_high": steps.states.amax(0),
+        "moving": moving.float(),
+        "change_std": change_std,
+        "slow_columns": slow,
+        "slow_gain": (1 / (8 * pace[slow])).clamp(1, 4),
+        "action_mean": actions.mean(0),
+        "action_std": _or_one(actions.std(0, correction=0)),
+        "action_low": steps.actions.amin(0),
+        "action_high": steps.actions.amax(0),
+        "reward_mean": rewards.mean(),
+        # A rare reward would otherwise lie dozens of deviations out.
+        "reward_std": _or_one(torch.maximum(rewards.std(correction=0), reward_range.diff()[0] / 8)),
+        "reward_range": reward_range,
+        "reward_levels": _reward_levels(steps.rewards, rewards),
+        "terminates": steps.terminals.any(),
+        "return_unit": _or_one(
+            torch.maximum(experience.returns[rows].double().std(correction=0), return_range.diff()[0] / 200)
+        ),
+        "return_range": return_range,
+    }
+    return Scales({name: value.float() if value.is_floating_point() else value for name, value in statistics.items()})

@@ -1,0 +1,65 @@
+import math
+
+import pytest
+import torch
+
+from bgtool.branches.filter import Candidates, filter_branches
+from bgtool.branches.sampler import heun_sample, noise_levels
+from bgtool.models.denoiser import Denoiser
+from bgtool.randomness import normal, subkeys, uniform
+from bgtool.training.soap import Soap
+
+
+def candidates(rewards, q_values, terminals, rank):
+    parts = (torch.tensor([part]) for part in (rewards, q_values, terminals, rank))
+    return Candidates(torch.tensor([5.0]), torch.tensor([1.0]), *parts)
+
+
+def test_the_filter_is_equation_12():
+    two = candidates([[2.0, 4.0, 9.0]] * 2, [[3.0, 6.0, 8.0]] * 2, [[False] * 3, [True, False, False]], [0.0, 0.0])
+    errors, _ = filter_branches(two, 0.5, 1.0)
+    whole = [1 + 3 / 2, 1 + 2 / 2 + 6 / 4, 1 + 2 / 2 + 4 / 4 + 8 / 8]
+    cut = [1 + 3 / 2, 1 + 2 / 2, 1 + 2 / 2]
+    assert errors[0].tolist() == pytest.approx([5 - sum(whole) / 3, 5 - sum(cut) / 3])
+
+
+@pytest.mark.parametrize(("delta", "best"), [(0.1, -1), (0.6, 0), (2.0, 1), (math.inf, 1)])
+def test_the_best_ranked_passing_branch_is_chosen(delta, best):
+    three = candidates([[0.0]] * 3, [[7.0], [6.0], [8.0]], [[False]] * 3, [1.0, 2.0, -math.inf])
+    assert filter_branches(three, 0.5, delta)[1].item() == best
+
+
+@torch.no_grad()
+def test_the_sampler_is_second_order_on_a_gaussian():
+    """A new network outputs zero, which is the ideal denoiser for unit Gaussian data."""
+    denoiser, noise = Denoiser(3, 4, 5, 0, 8, 1, 2), torch.ones(1, 1, 4, 3)
+    modulation = denoiser.condition_modulation(torch.zeros(1, 5))
+    exact = 20 / math.sqrt(401) / math.sqrt(1 + 0.01**2)
+    coarse, fine = (
+        abs(heun_sample(denoiser, noise_levels(steps), modulation, noise).mean() - exact) for steps in (20, 40)
+    )
+    assert 3.5 < coarse / fine < 5
+
+
+def test_keyed_numbers_are_splitmix64_and_well_spread():
+    assert subkeys(0, torch.arange(1)).item() % 2**64 == 0xE220A8397B1DCDAF
+    keys = subkeys(1, torch.arange(300))
+    values = normal(keys, 300)
+    assert (values.mean().item(), values.std().item()) == pytest.approx((0, 1), abs=0.01)
+    assert torch.equal(uniform(keys[7:9], 5), uniform(keys, 9)[7:9, :5])
+
+
+def test_soap_solves_an_ill_conditioned_regression():
+    torch.manual_seed(0)
+    inputs = torch.randn(256, 8) * torch.logspace(0, -2, 8) @ torch.linalg.qr(torch.randn(8, 8)).Q
+    targets, layer = inputs @ torch.randn(8, 4), torch.nn.Linear(8, 4, bias=False)
+    optimizer = Soap(layer.parameters(), rate := torch.tensor(0.05))
+    for step in range(300):
+        rate.fill_(0.05 * (1 - step / 300))
+        optimizer.zero_grad()
+        loss = (layer(inputs) - targets).square().mean()
+        loss.backward()
+        optimizer.step()
+        if step % 20 == 0:
+            optimizer.refresh()
+    assert loss < 1e-6

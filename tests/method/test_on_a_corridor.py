@@ -1,0 +1,92 @@
+"""The whole method, gates on, in a world whose physics and best policy are known."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import torch
+from data_samples import save
+from toys import added_episodes, corridor
+
+import bgtool
+from bgtool.config import merged
+from bgtool.pipeline.run import Run
+
+ARRAYS = corridor(400)
+ROWS = len(ARRAYS["rewards"])
+BRIEF = {
+    "preset": "smoke",
+    "value": {"steps": 300, "batch": 256, "scouts": 200, "refit_steps": 200},
+    "denoiser": {"steps": 200, "batch": 64},
+    "world": {"steps": 400, "batch": 256, "learning_rate": 0.01},
+    "branches": {"gated": True, "variants": 8, "anchors": 5000},
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    home = tmp_path_factory.mktemp("corridor")
+    data = save(home / "corridor.hdf5", ARRAYS)
+    with contextlib.chdir(home):
+        return {
+            method: bgtool.fit(data, home / method, method=method, config=BRIEF)["run"] for method in ("chain", "paper")
+        }
+
+
+def test_chains_are_true_and_beat_the_recordings(runs, folder):
+    record = bgtool.expand(runs["chain"], "out.hdf5", rows=1000)
+    episodes = added_episodes("out.hdf5", ROWS)
+    assert np.mean([episode["terminals"][-1] for episode in episodes]) > 0.9 > 2 * ARRAYS["terminals"].sum() / 400
+    for episode in episodes:
+        states, following = episode["observations"], episode["next_observations"]
+        np.testing.assert_allclose(following[:, 0], states[:, 0] + 0.05 * episode["actions"][:, 0], atol=2e-3)
+        np.testing.assert_array_equal(following[:-1], states[1:])
+        np.testing.assert_array_equal(episode["rewards"], episode["terminals"])
+        assert (states[:, 1:] == [7, states[0, 2]]).all()
+        assert np.abs(episode["infos/filter_error"]).max() < 0.5
+        assert not episode["terminals"][-1] or following[-1, 0] > 0.55
+    assert 1.5 < max(episode["actions"].max() for episode in episodes) <= 2
+    assert record["accepted"] + sum(record["rejected"].values()) == record["candidates"]
+    assert record["target_return"] == 1
+
+
+def test_the_paper_joins_recorded_segments_to_single_branches(runs, folder):
+    bgtool.expand(runs["paper"], "out.hdf5", delta=1.0)
+    episodes = added_episodes("out.hdf5", ROWS)[:-1]
+    assert any(episode["terminals"][-1] for episode in episodes)
+    for episode in episodes:
+        assert len(episode["rewards"]) == 20 or episode["terminals"][-1]
+        assert episode["infos/synthetic"].tolist() == [False] * 10 + [True] * (len(episode["rewards"]) - 10)
+        np.testing.assert_array_equal(
+            episode["observations"][:10], ARRAYS["observations"][episode["infos/source_row"][:10]]
+        )
+        assert (episode["observations"][:, 1:] == episode["observations"][0, 1:]).all()
+        assert np.abs(episode["infos/filter_error"]).max() < 1.0
+        assert set(episode["rewards"][:-1]) <= {0, 1}
+
+
+@pytest.mark.parametrize("method", ["chain", "paper"])
+def test_the_value_rises_towards_the_goal_within_what_rewards_allow(runs, method):
+    value = Run.open(runs[method]).fitted(torch.device("cpu")).models.value
+    with torch.no_grad():
+        values = value.value(torch.tensor([[x, 7.0, 0.0] for x in (-0.5, 0.0, 0.3, 0.55)]))
+    assert (values.diff() > 0).all()
+    assert 0 <= values[0] < 0.5 < values[-1] <= 1
+
+
+@pytest.mark.parametrize("method", ["chain", "paper"])
+def test_when_nothing_passes_the_suggested_delta_works(runs, folder, method):
+    with pytest.raises(bgtool.BgtoolError, match="Try --delta") as failure:
+        bgtool.expand(runs[method], "out.hdf5", delta=1e-9, rows=200)
+    assert [path.name for path in folder.iterdir()] == [".bgtool"]
+    suggested = float(str(failure.value).split()[-1].rstrip("."))
+    assert bgtool.expand(runs[method], "out.hdf5", delta=suggested, rows=200)["added_rows"] == 200
+
+
+def test_unpredictable_physics_gets_short_chains_and_a_small_share(folder):
+    noise = np.random.default_rng(0).normal(0, 0.03, ROWS).astype("f4")
+    noisy = ARRAYS | {"observations": ARRAYS["observations"] + np.outer(noise, [1, 0, 0]).astype("f4")}
+    fitted = bgtool.fit(save("noisy.hdf5", noisy), config=merged(BRIEF, {"value": {"steps": 100}}))
+    assert fitted["trust"] < 0.5
+    assert bgtool.expand(out="out.hdf5")["added_rows"] < 0.75 * ROWS
+    assert max(len(episode["rewards"]) for episode in added_episodes("out.hdf5", ROWS)) <= 21
