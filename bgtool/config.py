@@ -52,8 +52,9 @@ class ValueConfig(Network):
     refit_steps: Size
     refit_share: Fraction = 0.8
     refit_tau: Fraction = 0.6
+    refit_recorded_tau: Fraction = 0.98
     scouts: Size
-    scout_length: Size = 40
+    scout_length: Size = 50
 
 
 class DenoiserConfig(Transformer):
@@ -130,7 +131,7 @@ PRESETS: dict[str, Settings] = {
         "dt": _network(32, 1, 40, 16, 1e-3, heads=1, episodes=2),
     },
     "small": {
-        "value": _network(128, 3, 3000, 1024, 3e-3, refit_steps=1500, scouts=1500),
+        "value": _network(128, 3, 3000, 1024, 3e-3, refit_steps=900, scouts=640),
         "denoiser": _network(64, 2, 1000, 128, 3e-3, heads=4),
         "world": _network(96, 2, 2500, 512, 5e-3),
         "branches": {"unique_rows": 240_000},
@@ -145,6 +146,7 @@ PRESETS: dict[str, Settings] = {
     },
 }
 
+PAPER_TRAINING = 3
 METHODS: dict[str, Settings] = {
     "chain": {},
     "paper": {
@@ -191,7 +193,9 @@ def read_settings(source: Path | str | Settings | None) -> Settings:
 def resolve(*layers: Settings) -> Config:
     """The preset and method that `layers` name, overridden by the layers themselves."""
     chosen = merged(*layers)
-    defaults = PRESETS.get(str(chosen.get("preset")), PRESETS["small"]), METHODS.get(str(chosen.get("method")), {})
+    defaults = [PRESETS.get(str(chosen.get("preset")), PRESETS["small"]), METHODS.get(str(chosen.get("method")), {})]
+    if chosen.get("method") == "paper":  # Its states are the denoiser's own, with no world model to correct them.
+        defaults.append({"denoiser": {"steps": PAPER_TRAINING * defaults[0]["denoiser"]["steps"]}})
     try:
         return Config.model_validate(merged(*defaults, chosen))
     except ValidationError as error:

@@ -15,3 +15,8 @@ class Calibration:
     chain_doubt: float = 0.0  # their median disagreement on chains made with `spread`
     spread: float = 0.0  # of the variants' shifts, in deviations of the actions
     trust: float = 1.0  # from 0 to 1: scales the chains' length and their share of the file
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether chains may teach the value function, and stand in for an episode from its start."""
+        return self.trust >= 0.5

@@ -23,6 +23,7 @@ class Chains(NamedTuple):
     errors: Tensor  # Eq. 12's, of the link that a step belongs to
     doubts: Tensor
     lengths: Tensor  # 0 for a chain that was dropped
+    farthest: Tensor  # the most steps that a chain ever had
     blocked_error: Tensor  # the least |error| among the candidates of the last link that failed
 
 
@@ -89,4 +90,4 @@ def grow_chains(
     lengths[active] = 0
     advance(count * length - shown)
     tally.update(chains=count, dropped_chains=int((lengths == 0).sum()))
-    return Chains(steps, next_states, errors, doubts, lengths.clamp_max(length), blocked_error), tally
+    return Chains(steps, next_states, errors, doubts, lengths.clamp_max(length), farthest, blocked_error), tally

@@ -18,6 +18,7 @@ from bgtool.models.world import WorldModel
 from bgtool.randomness import normal
 
 SUPPORT_MARGIN = 0.5  # A branch is rejected this share of the radius beyond it, and only penalised before that.
+PROPOSALS_FOR_VARIANTS = 4
 NEGLIGIBLE_DOUBT = 0.02  # Disagreement below this share of a typical step never counts against a branch.
 
 
@@ -56,7 +57,9 @@ class Linker:
         self.excess = operations.support(anchors, calibration.support_radius)
         if self.scales.waves:
             self.slow_excess = operations.support(anchors[:, self.scales.slow_columns], calibration.slow_radius)
-        self.variants = config.variants if config.chained and calibration.spread > 0 else 1
+        self.proposals, self.variants = config.proposals, config.variants if config.chained else 1
+        if self.variants > 1 and calibration.spread == 0:  # Where variants can't be trusted, proposals stand in.
+            self.proposals, self.variants = PROPOSALS_FOR_VARIANTS * config.proposals, 1
         self.delta = config.delta * calibration.delta_unit if config.gated else math.inf
         self.doubt_limit = max(config.trust * calibration.held_out_doubt, NEGLIGIBLE_DOUBT)
 
@@ -64,8 +67,8 @@ class Linker:
     def link(self, segment: Steps, state: Tensor, keys: Tensor) -> tuple[Link, Counter[str]]:
         """Continue G segments from the `state` that each leads to. Also counts what became of the candidates."""
         config, scales, value = self.config, self.scales, self.models.value
-        noise_shape = config.proposals, scales.horizon, scales.channels
-        shift_shape = config.proposals, self.variants, 1, scales.action_size
+        noise_shape = self.proposals, scales.horizon, scales.channels
+        shift_shape = self.proposals, self.variants, 1, scales.action_size
         sizes = [math.prod(noise_shape), math.prod(shift_shape)]
         noise, shifts = normal(keys, sum(sizes)).split(sizes, -1)
         segment_q = value.q(segment.at(slice(None), -1), state, self.calibration.gamma)
@@ -144,7 +147,7 @@ class Linker:
             excess = self._excess(next_states, judged)
             rank = rank - config.support_cost * self.models.value.precision(value)[:, None] * excess
             failures["off_support"] = excess > SUPPORT_MARGIN
-        failures["untrusted"] = (doubts * judged).mean(-1) > self.doubt_limit
+        failures["untrusted"] = (doubts * judged).sum(-1) / judged.sum(-1).clamp_min(1) > self.doubt_limit
         return Branches(steps, next_states, doubts), rank, failures
 
     def _excess(self, states: Tensor, judged: Tensor) -> Tensor:

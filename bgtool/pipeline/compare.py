@@ -168,7 +168,11 @@ def _best_plain(trials: list[Record]) -> Record:
 
 
 def _summarise_arm(trials: list[Record], plain: Record | None) -> Record:
-    summary: Record = interval([trial["score"] for trial in trials]) | {"gain": None, "gain_interval": None, "trials": trials}
+    summary: Record = interval([trial["score"] for trial in trials]) | {
+        "gain": None,
+        "gain_interval": None,
+        "trials": trials,
+    }
     if plain:
         gain = interval(np.subtract(summary["scores"], plain["scores"]).tolist())
         summary |= {"gain": gain["mean"], "gain_interval": gain["interval"]}

@@ -48,8 +48,10 @@ class Harvester:
         self.plan = make_plan(config, fitted.calibration, len(dataset), is_episodic(dataset))
         self.experience = Experience(dataset, fitted.calibration.gamma, self.device)
         self.linker = Linker(*fitted, config.branches, backends)
-        chained = config.branches.chained
-        self.starts = chain_starts(dataset, self.experience) if chained else anywhere(self.experience, self.history - 1)
+        if config.branches.chained and fitted.calibration.is_trusted:
+            self.starts = chain_starts(dataset, self.experience)
+        else:  # Doubtful branches are spread thin, so that they outweigh the recorded rows nowhere.
+            self.starts = anywhere(self.experience, max(self.plan.prefix - 1, 0))
         self.recorded_returns = returns_to_go(dataset.rewards, dataset.episode_ends)
         self.tally, self.blocked_errors = Counter[str](), list[float]()
 

@@ -13,14 +13,14 @@ from bgtool import console
 from bgtool.backends.dispatch import Backends
 from bgtool.branches.assembly import assemble
 from bgtool.branches.calibration import Calibration
-from bgtool.branches.link import NEGLIGIBLE_DOUBT, Linker
+from bgtool.branches.link import Linker
 from bgtool.config import Config, Network
 from bgtool.data.dataset import Dataset, Episodes
 from bgtool.errors import BgtoolError
 from bgtool.hashing import digest
 from bgtool.models.generator import Generator
 from bgtool.pipeline import measuring
-from bgtool.pipeline.growing import Grown, anywhere, grow
+from bgtool.pipeline.growing import Grown, anywhere, chain_starts, grow
 from bgtool.tensors import load_tensors, save_tensors
 from bgtool.training.denoiser_loss import DenoiserLoss
 from bgtool.training.experience import Experience
@@ -33,7 +33,8 @@ from bgtool.training.world_loss import WorldLoss
 HORIZONS_PER_EPISODE = 4  # γ = 1 - 4 / limit
 SPREADS = (1.4, 0.7, 0.35, 0.0)
 PROBE_CHAINS, PROBE_LENGTH = 64, 40
-TRUSTED_ERROR = 0.1  # Chains are shortened and thinned out in proportion to a step error above this.
+TRUSTED_ERROR = 0.04  # Above this step error or disagreement, trust falls with its square.
+TRIAL_CHAINS, FEWEST_SURVIVORS = 16, 0.25
 
 
 class Fitted(NamedTuple):
@@ -92,10 +93,14 @@ class Learner:
         else:
             error = measuring.denoiser_error(models, self.experience, config, self.backends)
             self.calibration = replace(self.calibration, held_out_error=error)
-        for number in range(1, refits + 1):
+        # A value function learns nothing true from chains that can't be trusted.
+        for number in range(1, refits + 1 if self.calibration.is_trusted else 0):
             self._refit(number)
         unit = measuring.delta_unit(models, self.experience, self.calibration.gamma, self.backends)
-        return Fitted(models, self.anchors, replace(self.calibration, delta_unit=unit))
+        self.calibration = replace(self.calibration, delta_unit=unit)
+        if config.branches.chained and config.branches.gated:
+            self._find_reach()
+        return Fitted(models, self.anchors, self.calibration)
 
     def _job(self, name: str, loss: ValueLoss | DenoiserLoss | WorldLoss, config: Network, steps: int = 0) -> Job:
         optimizer = Soap(loss.model.parameters(), torch.tensor(config.learning_rate, device=self.device))
@@ -114,7 +119,15 @@ class Learner:
     def _checkpoint(self, name: str) -> Path:
         config = self.config
         first_value = config.value.model_dump(
-            exclude={"refits", "refit_steps", "refit_share", "refit_tau", "scouts", "scout_length"}
+            exclude={
+                "refits",
+                "refit_steps",
+                "refit_share",
+                "refit_tau",
+                "refit_recorded_tau",
+                "scouts",
+                "scout_length",
+            }
         )
         scouting = config.branches.model_dump(exclude={"delta", "rows", "unique_rows", "openings", "length"})
         depends_on = {
@@ -126,11 +139,19 @@ class Learner:
         shared = config.seed, self.calibration.gamma, config.denoiser.horizon, self.device.type
         return self.checkpoints / f"{name}-{digest(shared, depends_on)}.safetensors"
 
-    def _scout(self, name: str, count: int, length: int, calibration: Calibration, **changes: object) -> Grown:
-        """Short chains from all over the data. They are never written, so Eq. 12 is off."""
+    def _scout(
+        self,
+        name: str,
+        count: int,
+        length: int,
+        calibration: Calibration,
+        starts: Tensor | None = None,
+        **changes: object,
+    ) -> Grown:
+        """Chains that are never written: by default from all over the data, and with Eq. 12 off."""
         config = self.config.branches.model_copy(update={"delta": math.inf, **changes})
         linker = Linker(self.models, self.anchors, calibration, config, self.backends)
-        starts, history = anywhere(self.experience), self.config.denoiser.history
+        starts, history = anywhere(self.experience) if starts is None else starts, self.config.denoiser.history
         with console.progress(name, count * length) as advance:
             return grow(
                 linker, self.experience, starts, (self.config.seed, name), range(count), history, length, advance
@@ -145,10 +166,19 @@ class Learner:
             chains = self._scout(f"probe {spread}", PROBE_CHAINS, PROBE_LENGTH, calibration, gated=False).chains
             doubts = chains.doubts[chains.doubts > 0]
             chain_doubt = float(doubts.median()) if len(doubts) else 0.0
-            if chain_doubt <= max(min(config.trust * held_out_doubt, TRUSTED_ERROR), NEGLIGIBLE_DOUBT):
+            if chain_doubt <= TRUSTED_ERROR or not config.gated:
                 break
-        trust = TRUSTED_ERROR / max(error, chain_doubt, TRUSTED_ERROR) if config.gated else 1.0
+        trust = (TRUSTED_ERROR / max(error, chain_doubt, TRUSTED_ERROR)) ** 2 if config.gated else 1.0
         self.calibration = replace(calibration, chain_doubt=chain_doubt, trust=trust)
+
+    def _find_reach(self) -> None:
+        """Where hardly any chain gets far with every test on, trust only half the distance that they do get."""
+        limit, trust = self.calibration.episode_limit, self.calibration.trust
+        starts, delta = chain_starts(self.dataset, self.experience), self.config.branches.delta
+        length = max(math.ceil(trust * limit), self.config.denoiser.horizon)
+        chains = self._scout("trial", TRIAL_CHAINS, length, self.calibration, starts, delta=delta).chains
+        if (chains.lengths > 0).float().mean() < FEWEST_SURVIVORS:
+            self.calibration = replace(self.calibration, trust=min(trust, float(chains.farthest.median()) / 2 / limit))
 
     def _refit(self, number: int) -> None:
         """Teach V what the chains can reach. The denoiser and the world models never see generated rows."""
@@ -162,10 +192,10 @@ class Learner:
         scouts = Episodes(**{key: torch.cat([each[key] for each in rounds]).numpy() for key in rounds[0]})
         sources = [Source(self.experience, config.batch, config.tau)]
         if not scouts.timeouts.all():
-            generated = math.ceil(config.refit_share * self.calibration.trust * config.batch)
+            generated = math.ceil(config.refit_share * config.batch)
             experience = Experience(self._as_dataset(scouts), self.calibration.gamma, self.device)
             sources = [
-                Source(self.experience, config.batch - generated, config.tau),
+                Source(self.experience, config.batch - generated, config.refit_recorded_tau),
                 Source(experience, generated, config.refit_tau),
             ]
         loss = ValueLoss(self.models.value, sources, config, self.calibration.gamma)

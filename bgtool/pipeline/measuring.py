@@ -83,7 +83,9 @@ def delta_unit(models: Generator, experience: Experience, gamma: float, operatio
     rows = evenly(experience.rows(ahead=horizon), SEGMENTS)
     window, next_states = experience.window(rows, 0, horizon), experience.window(rows, 1, horizon + 1).states
     q_values = operations.for_inference(models.value).q(window, next_states, gamma)
-    rewards, later_q, terminals = (part[:, None, 1:].contiguous() for part in (window.rewards, q_values, window.terminals))
+    rewards, later_q, terminals = (
+        part[:, None, 1:].contiguous() for part in (window.rewards, q_values, window.terminals)
+    )
     q, reward = (part[:, 0].contiguous() for part in (q_values, window.rewards))
     candidates = Candidates(q, reward, rewards, later_q, terminals, torch.zeros_like(q[:, None]))
     errors, _ = operations.filter()(candidates, gamma, math.inf)

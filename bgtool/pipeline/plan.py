@@ -12,6 +12,7 @@ from bgtool.config import Config
 from bgtool.data.dataset import Dataset, Episodes
 
 CHAIN_ROWS_PER_ORIGINAL = 3
+LEAST_SHARE = 0.02
 OPENINGS_PER_LIMIT = 6
 TARGET_QUANTILE = 0.9
 ROWS_PER_PIECE = 1 << 18
@@ -36,9 +37,9 @@ def make_plan(config: Config, calibration: Calibration, original_rows: int, from
     branches, limit = config.branches, calibration.episode_limit
     if branches.chained:
         # A reset is what evaluation starts from. Elsewhere a recorded step would only teach a step astray.
-        prefix = int(from_resets and limit > 1)
+        prefix = int(from_resets and calibration.is_trusted and limit > 1)
         length = branches.length or max(round(limit * calibration.trust), config.denoiser.horizon)
-        rows = round(CHAIN_ROWS_PER_ORIGINAL * original_rows * calibration.trust**2)
+        rows = round(original_rows * max(CHAIN_ROWS_PER_ORIGINAL * calibration.trust**4, LEAST_SHARE))
     else:
         length, rows = config.denoiser.horizon, original_rows
         prefix = min(config.denoiser.history, max(limit - length, 0))
@@ -53,24 +54,40 @@ def make_plan(config: Config, calibration: Calibration, original_rows: int, from
     return Plan(*orders, prefix, stops_short, rows)
 
 
+def _repeated(unique: Episodes, improving: np.ndarray) -> Episodes:
+    return unique.rows(np.repeat(improving, unique.lengths)) if improving.any() else unique
+
+
 def added_rows(plan: Plan, unique: Episodes, improving: np.ndarray, asked: bool) -> int:
-    """Unless the user asked for a number, the share shrinks with the share of chains that beat the recorded return."""
-    return plan.most_rows if asked else min(max(round(plan.most_rows * improving.mean()), len(unique)), plan.most_rows)
+    """The number asked for. Otherwise whole episodes, the fewer the fewer chains beat the recorded return."""
+    if asked:
+        return plan.most_rows
+    if len(unique) >= plan.most_rows:
+        return _whole_rows(unique, plan.most_rows) or plan.most_rows
+    repeated = _repeated(unique, improving)
+    room = max(round(plan.most_rows * improving.mean()) - len(unique), 0)
+    return len(unique) + room - room % len(repeated) + _whole_rows(repeated, room % len(repeated))
+
+
+def _whole_rows(episodes: Episodes, most: int) -> int:
+    bounds = np.append(episodes.starts, len(episodes))
+    return int(bounds[bounds <= most][-1])
 
 
 def with_repeats(unique: Episodes, improving: np.ndarray, rows: int) -> Iterator[Episodes]:
     """Exactly `rows` rows: each episode once, then the improving ones in turn.
 
-    The last piece loses rows from its start, which leaves every return-to-go true.
+    If the last doesn't fit it loses rows from its start, which leaves every return-to-go true.
     """
-    repeated = unique.rows(np.repeat(improving, unique.lengths)) if improving.any() else unique
-    if len(repeated) < ROWS_PER_PIECE:
-        repeated = repeated.rows(np.tile(np.arange(len(repeated)), ROWS_PER_PIECE // len(repeated)))
+    repeated = _repeated(unique, improving)
+    repeated = Episodes.joined([repeated] * math.ceil(ROWS_PER_PIECE / len(repeated)))
     piece = unique
-    while rows > 0:
-        yield piece.rows(slice(max(len(piece) - rows, 0), None))
-        rows -= len(piece)
-        piece = repeated
+    while rows >= len(piece):
+        yield piece
+        rows, piece = rows - len(piece), repeated
+    whole = _whole_rows(piece, rows)
+    end = whole + int(piece.lengths[piece.starts == whole][0])
+    yield piece.rows(np.r_[:whole, end - (rows - whole) : end])
 
 
 def recommend(dataset: Dataset, added_returns: np.ndarray | None = None) -> tuple[float, float]:

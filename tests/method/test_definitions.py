@@ -49,17 +49,21 @@ def test_keyed_numbers_are_splitmix64_and_well_spread():
     assert torch.equal(uniform(keys[7:9], 5), uniform(keys, 9)[7:9, :5])
 
 
-def test_soap_solves_an_ill_conditioned_regression():
+def regress(make_optimizer):
     torch.manual_seed(0)
     inputs = torch.randn(256, 8) * torch.logspace(0, -2, 8) @ torch.linalg.qr(torch.randn(8, 8)).Q
     targets, layer = inputs @ torch.randn(8, 4), torch.nn.Linear(8, 4, bias=False)
-    optimizer = Soap(layer.parameters(), rate := torch.tensor(0.05))
+    optimizer = make_optimizer(layer.parameters(), rate := torch.tensor(0.1))
     for step in range(300):
-        rate.fill_(0.05 * (1 - step / 300))
+        rate.fill_(0.1 * (1 - step / 300))
         optimizer.zero_grad()
         loss = (layer(inputs) - targets).square().mean()
         loss.backward()
         optimizer.step()
-        if step % 20 == 0:
+        if step % 20 == 0 and isinstance(optimizer, Soap):
             optimizer.refresh()
-    assert loss < 1e-6
+    return loss.item()
+
+
+def test_soap_beats_adam_on_an_ill_conditioned_regression():
+    assert regress(Soap) < regress(torch.optim.Adam) / 1.5

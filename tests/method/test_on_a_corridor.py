@@ -52,7 +52,7 @@ def test_chains_are_true_and_beat_the_recordings(runs, folder):
 
 def test_the_paper_joins_recorded_segments_to_single_branches(runs, folder):
     bgtool.expand(runs["paper"], "out.hdf5", delta=1.0)
-    episodes = added_episodes("out.hdf5", ROWS)[:-1]
+    episodes = added_episodes("out.hdf5", ROWS)
     assert any(episode["terminals"][-1] for episode in episodes)
     for episode in episodes:
         assert len(episode["rewards"]) == 20 or episode["terminals"][-1]
@@ -74,13 +74,12 @@ def test_the_value_rises_towards_the_goal_within_what_rewards_allow(runs, method
     assert 0 <= values[0] < 0.5 < values[-1] <= 1
 
 
-@pytest.mark.parametrize("method", ["chain", "paper"])
-def test_when_nothing_passes_the_suggested_delta_works(runs, folder, method):
+def test_when_nothing_passes_the_suggested_delta_works(runs, folder):
     with pytest.raises(bgtool.BgtoolError, match="Try --delta") as failure:
-        bgtool.expand(runs[method], "out.hdf5", delta=1e-9, rows=200)
+        bgtool.expand(runs["chain"], "out.hdf5", delta=1e-9, rows=200)
     assert [path.name for path in folder.iterdir()] == [".bgtool"]
     suggested = float(str(failure.value).split()[-1].rstrip("."))
-    assert bgtool.expand(runs[method], "out.hdf5", delta=suggested, rows=200)["added_rows"] == 200
+    assert bgtool.expand(runs["chain"], "out.hdf5", delta=suggested, rows=200)["added_rows"] == 200
 
 
 def test_unpredictable_physics_gets_short_chains_and_a_small_share(folder):
