@@ -153,7 +153,7 @@ class Linker:
     def _excess(self, states: Tensor, judged: Tensor) -> Tensor:
         """How far each branch strays beyond the recorded states, in support radii."""
         scales, calibration = self.scales, self.calibration
-        points, tested = (states - scales.state_mean) / scales.change_std[-1], [(scales.horizon - 1) // 2, -1]
+        points, tested = scales.in_reaches(states), [(scales.horizon - 1) // 2, -1]
         excess = (self.excess(points[:, :, tested]) * judged[..., tested]).amax(-1) / calibration.support_radius
         if not scales.waves:
             return excess

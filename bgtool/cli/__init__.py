@@ -7,11 +7,26 @@ import sys
 from bgtool.errors import BgtoolError
 
 
+def _stop(number: int, frame: object) -> None:
+    """As an exception, a signal clears partial files away on its way out."""
+    sys.exit(128 + number)
+
+
+def _stop_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that lands in a finaliser, and h5py runs many, so the exit is tried again."""
+    if isinstance(stop := lost.exc_value, SystemExit):
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(stop.code))
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
     from bgtool.cli.commands import app
 
-    # As an exception, SIGTERM clears partial files away just as Ctrl-C does.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, _stop)
+    sys.unraisablehook = _stop_again
     try:
         app(prog_name="bgtool")
     except BgtoolError as error:

@@ -45,6 +45,10 @@ class Scales(nn.Module):
         parts = [normalised[..., self.slow_columns] * self.slow_gain, normalised]
         return torch.cat(parts if actions is None else [*parts, (actions - self.action_mean) / self.action_std], -1)
 
+    def in_reaches(self, states: Tensor) -> Tensor:
+        """States in units of how far each column moves over a branch, which makes distances meaningful."""
+        return (states - self.state_mean) / self.change_std[-1]
+
     def clip_actions(self, actions: Tensor) -> Tensor:
         return actions.clamp(self.action_low, self.action_high)
 

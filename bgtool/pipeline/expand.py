@@ -95,16 +95,18 @@ def expand_run(run: Run, dataset: Dataset, out: Path, config: Config, backends: 
             stack.close()
             raise BgtoolError(_nothing_passed(harvest, branches))
 
-        rows = plan.added_rows(harvester.plan, harvest.episodes, harvest.improving, branches.rows is not None)
+        exact = branches.rows is not None
+        order, sizes = plan.sequence(harvest.episodes.lengths, harvest.weights, harvester.plan, exact)
+        rows = int(sizes.sum())
         target, scale = plan.recommend(dataset, harvest.episodes.returns)
         record = {
             "dataset": str(out),
             "run": str(run.folder),
             "added_rows": rows,
-            "unique_rows": min(len(harvest.episodes), rows),
+            "unique_rows": int(sizes[: len(harvest.weights)].sum()),
             **{name: harvest.tally[name] for name in ("candidates", "accepted", "chains", "dropped_chains")},
             "rejected": {name: harvest.tally[name] for name in REJECTIONS},
-            "improving_share": float(harvest.improving.mean()),
+            "improving_share": float(np.mean(harvest.weights > 0)),
             "delta": branches.delta if math.isfinite(raw_delta) else None,
             "raw_delta": raw_delta if math.isfinite(raw_delta) else None,
             "target_return": target if config.dt.target_return is None else config.dt.target_return,
@@ -121,10 +123,10 @@ def expand_run(run: Run, dataset: Dataset, out: Path, config: Config, backends: 
             "episode_limit": fitted.calibration.episode_limit,
             "estimated_tails": harvester.plan.stops_short or harvester.plan.openings.rows > 0,
         }
-        added = plan.with_repeats(harvest.episodes, harvest.improving, rows)
+        added = plan.pieces(harvest.episodes, order, sizes)
         ranks.first(lambda: write_expanded(out, dataset, added, rows, provenance))
     console.note(
-        f"Wrote {out}: {len(dataset):,} original rows and {rows:,} added, of which {record['unique_rows']:,} are unique. "
+        f"Wrote {out}: {len(dataset):,} original rows and {rows:,} added ({record['unique_rows']:,} unique). "
         f"Use target return {record['target_return']:g} and return scale {record['return_scale']:g}."
     )
     return record

@@ -14,6 +14,7 @@ from bgtool.backends.dispatch import Backends
 from bgtool.branches import tails
 from bgtool.branches.assembly import assemble
 from bgtool.branches.link import Linker
+from bgtool.branches.rarity import rarity_weights
 from bgtool.config import Config
 from bgtool.data.dataset import Dataset, Episodes
 from bgtool.data.windows import returns_to_go
@@ -34,7 +35,7 @@ TALLY = "tally."
 @dataclass(frozen=True)
 class Harvest:
     episodes: Episodes
-    improving: np.ndarray  # for each episode: whether it returns more than the recording did from its start
+    weights: np.ndarray  # for repeats; 0 for a chain that returns no more than the recording did from its start
     tally: Counter[str]
     blocked_errors: list[float]  # for each dropped chain: the δ that its last link needed
 
@@ -44,7 +45,7 @@ class Harvester:
         self, dataset: Dataset, fitted: Fitted, config: Config, backends: Backends, work: Path, ranks: Ranks
     ) -> None:
         self.config, self.history, self.device = config, config.denoiser.history, backends.device
-        self.work, self.ranks = work, ranks
+        self.work, self.ranks, self.anchors = work, ranks, fitted.anchors
         self.plan = make_plan(config, fitted.calibration, len(dataset), is_episodic(dataset))
         self.experience = Experience(dataset, fitted.calibration.gamma, self.device)
         self.linker = Linker(*fitted, config.branches, backends)
@@ -57,13 +58,19 @@ class Harvester:
 
     def harvest(self) -> Harvest:
         episodes = self._fill(self.plan.chains)
+        whole = len(episodes.starts)
         if self.plan.stops_short:
             episodes = tails.by_recorded_ratio(episodes, self._value, self.recorded_returns, self.experience.returns)
-        elif self.plan.openings.rows and len(episodes):
+        elif self.plan.openings.rows and whole:
             openings = tails.like_whole_chains(self._fill(self.plan.openings), self._value, episodes)
             episodes = Episodes.joined([episodes, openings])
-        improving = episodes.returns > self.recorded_returns[episodes.source_row[episodes.starts]]
-        return Harvest(episodes, improving | (not self.config.branches.chained), self.tally, self.blocked_errors)
+        weights = np.ones(len(episodes.starts))
+        if len(weights) > whole:
+            points = self.linker.scales.in_reaches(torch.from_numpy(episodes.observations).to(self.device))
+            weights = rarity_weights(points, episodes.lengths, self.anchors, np.arange(len(weights)) >= whole)
+        if self.config.branches.chained:
+            weights *= episodes.returns > self.recorded_returns[episodes.source_row[episodes.starts]]
+        return Harvest(episodes, weights, self.tally, self.blocked_errors)
 
     @torch.no_grad()
     def _value(self, states: np.ndarray) -> np.ndarray:

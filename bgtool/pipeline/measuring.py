@@ -37,8 +37,7 @@ def support(
     """Recorded states in units of a branch's reach, and how near held-out ones lie: in all columns, and in the slow."""
     scales = models.scales
     anchors, probes = (
-        (experience.steps.states[evenly(experience.rows(held_out=held_out), most)] - scales.state_mean)
-        / scales.change_std[-1]
+        scales.in_reaches(experience.steps.states[evenly(experience.rows(held_out=held_out), most)])
         for held_out, most in ((False, count), (True, 5 * SEGMENTS))
     )
 

@@ -54,40 +54,32 @@ def make_plan(config: Config, calibration: Calibration, original_rows: int, from
     return Plan(*orders, prefix, stops_short, rows)
 
 
-def _repeated(unique: Episodes, improving: np.ndarray) -> Episodes:
-    return unique.rows(np.repeat(improving, unique.lengths)) if improving.any() else unique
+def sequence(lengths: np.ndarray, weights: np.ndarray, plan: Plan, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which episodes to write, and the rows of each: all once, then repeats in proportion to `weights`.
 
-
-def added_rows(plan: Plan, unique: Episodes, improving: np.ndarray, asked: bool) -> int:
-    """The number asked for. Otherwise whole episodes, the fewer the fewer chains beat the recorded return."""
-    if asked:
-        return plan.most_rows
-    if len(unique) >= plan.most_rows:
-        return _whole_rows(unique, plan.most_rows) or plan.most_rows
-    repeated = _repeated(unique, improving)
-    room = max(round(plan.most_rows * improving.mean()) - len(unique), 0)
-    return len(unique) + room - room % len(repeated) + _whole_rows(repeated, room % len(repeated))
-
-
-def _whole_rows(episodes: Episodes, most: int) -> int:
-    bounds = np.append(episodes.starts, len(episodes))
-    return int(bounds[bounds <= most][-1])
-
-
-def with_repeats(unique: Episodes, improving: np.ndarray, rows: int) -> Iterator[Episodes]:
-    """Exactly `rows` rows: each episode once, then the improving ones in turn.
-
-    If the last doesn't fit it loses rows from its start, which leaves every return-to-go true.
+    Unless the rows must be `exact`, episodes stay whole, and those without weight forfeit their share. Otherwise
+    the last may lose rows from its start, which leaves every return-to-go true.
     """
-    repeated = _repeated(unique, improving)
-    repeated = Episodes.joined([repeated] * math.ceil(ROWS_PER_PIECE / len(repeated)))
-    piece = unique
-    while rows >= len(piece):
-        yield piece
-        rows, piece = rows - len(piece), repeated
-    whole = _whole_rows(piece, rows)
-    end = whole + int(piece.lengths[piece.starts == whole][0])
-    yield piece.rows(np.r_[:whole, end - (rows - whole) : end])
+    rows = plan.most_rows
+    if not exact:
+        rows = min(max(round(rows * np.mean(weights > 0)), lengths.sum()), rows)
+    weights = weights if weights.any() else np.ones(len(weights))
+    order, ends = np.arange(len(lengths)), np.cumsum(weights) / weights.sum()
+    while (missing := rows - lengths[order].sum()) > 0:
+        # Steps of the golden ratio keep any stretch of the repeats close to the weights.
+        count = math.ceil(missing / np.average(lengths, weights=weights))
+        places = np.arange(len(order), len(order) + count) * (5**0.5 - 1) / 2 % 1
+        order = np.append(order, np.searchsorted(ends[:-1], places, "right"))
+    sizes = np.diff(np.minimum(np.cumsum(lengths[order]), rows), prepend=0)
+    written = sizes > 0 if exact else sizes == lengths[order]
+    return order[written], sizes[written]
+
+
+def pieces(unique: Episodes, order: np.ndarray, sizes: np.ndarray) -> Iterator[Episodes]:
+    """The last `sizes` rows of the episodes in `order`, a bounded number at a time."""
+    ends, cuts = unique.starts + unique.lengths, np.flatnonzero(np.diff(np.cumsum(sizes) // ROWS_PER_PIECE)) + 1
+    for some, their_sizes in zip(np.split(order, cuts), np.split(sizes, cuts), strict=True):
+        yield unique.rows(np.arange(their_sizes.sum()) + np.repeat(ends[some] - np.cumsum(their_sizes), their_sizes))
 
 
 def recommend(dataset: Dataset, added_returns: np.ndarray | None = None) -> tuple[float, float]:

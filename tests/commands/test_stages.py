@@ -17,9 +17,10 @@ from bgtool.pipeline import growing, harvest
 
 
 def test_the_output_keeps_the_contract(maze):
-    original, expanded = load(maze.data)(maze.expanded)
+    original, expanded = load(maze.data), load(maze.expanded)
     assert {len(column) for column in expanded.values()} == {4000 + maze.record["added_rows"]}
     assert 0 < maze.record["unique_rows"] <= maze.record["added_rows"] <= 3 * 4000
+    original["timeouts"][-1] = True
     for key, column in original.items():
         np.testing.assert_array_equal(expanded[key][:4000], column)
     assert not (expanded["terminals"] & expanded["timeouts"]).any()
@@ -43,7 +44,7 @@ def test_a_runs_config_repeats_it_and_another_seed_differs(maze, folder):
     assert_same_arrays("again.hdf5", maze.expanded)
     assert torch.equal(state, torch.get_rng_state())
     bgtool.expand(out="other.hdf5", seed=1)
-    assert not np.array_equal(load("other.hdf5")["actions"][4000:4100]("again.hdf5")["actions"][4000:4100])
+    assert not np.array_equal(load("other.hdf5")["actions"][4000:4100], load("again.hdf5")["actions"][4000:4100])
 
 
 def test_the_block_size_changes_nothing(maze, folder, monkeypatch):
@@ -178,7 +179,7 @@ def test_a_run_moves_with_its_dataset(maze, folder):
 def test_compare_sweeps_the_baseline_and_reruns_only_what_is_missing(maze, folder, capsys):
     first = bgtool.compare(maze.data, seeds=2, preset="smoke", episodes=1)
     assert first["plain"]["mean"] == max(option["mean"] for option in first["plain"]["sweep"])
-    assert len(first["plain"]["sweep"]) == 8
+    assert len({(each["return_scale"], each["target_return"]) for each in first["plain"]["first_seed"]}) == 8
     assert first["gain"] == pytest.approx(first["expanded"]["mean"] - first["plain"]["mean"])
     assert first["expanded"]["interval"] == pytest.approx(
         12.706 * abs(np.diff(first["expanded"]["scores"])[0]) / 2, rel=1e-3

@@ -1,0 +1,28 @@
+"""Weights that even out how often episodes show each part of the state space."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+REGIONS = 512
+ROUNDS = 3
+PRIOR_ROWS = 20  # Keeps a region that a single step touches from counting as precious.
+HEAVIEST = 6.0
+ROWS_AT_ONCE = 1 << 14
+
+
+def rarity_weights(points: Tensor, lengths: np.ndarray, anchors: Tensor, weighted: np.ndarray) -> np.ndarray:
+    """One weight for each episode: 1, or where `weighted` more the rarer its states are, with a mean of 1.
+
+    Chains funnel into the same few places, and a DT that is trained by row would hardly learn the others.
+    A region is the set of points nearest to one anchor. Each round is a step of EM towards equal rows in each.
+    """
+    centres = anchors[:REGIONS]
+    regions = torch.cat([torch.cdist(chunk, centres).argmin(1) for chunk in points.split(ROWS_AT_ONCE)]).cpu().numpy()
+    episodes, weights = np.repeat(np.arange(len(lengths)), lengths), np.ones(len(lengths))
+    for _ in range(ROUNDS):
+        crowding = np.bincount(regions, weights[episodes]) + PRIOR_ROWS
+        weights *= np.bincount(episodes, 1 / crowding[regions]) / lengths
+        weights /= weights.mean()
+    capped = np.minimum(weights, HEAVIEST * weights[weighted].mean())
+    return np.where(weighted, capped / capped[weighted].mean(), 1.0)

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+from data_samples import episodes
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bgtool.branches.calibration import Calibration
+from bgtool.branches.rarity import rarity_weights
+from bgtool.config import resolve
+from bgtool.pipeline import plan
+
+
+def plan_for(rows=None, trust=1.0, original=1_000_000, from_resets=False):
+    config = resolve({"preset": "small", "branches": {"rows": rows}})
+    return plan.make_plan(config, Calibration(0.99, 600, trust=trust), original, from_resets)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.sampled_from([0.0, 0.5, 3.0])), min_size=1, max_size=6),
+    st.integers(1, 200),
+)
+def test_repeats_fill_the_rows_exactly_with_true_returns_to_go(pairs, rows):
+    lengths, weights = map(np.array, zip(*pairs, strict=True))
+    unique = episodes(lengths)
+    order, sizes = plan.sequence(lengths, weights, plan_for(rows), exact=True)
+    written = np.concatenate([piece.rewards for piece in plan.pieces(unique, order, sizes)])
+    ends = np.cumsum(lengths)
+    assert len(written) == rows
+    assert (sizes[:-1] == lengths[order[:-1]]).all()
+    assert written.tolist() == [
+        reward for end, size in zip(ends[order], sizes, strict=True) for reward in unique.rewards[end - size : end]
+    ]
+    assert not weights.any() or weights[order[len(lengths) :]].all()
+
+
+def test_repeats_follow_the_weights_and_chains_without_any_shrink_the_file():
+    order, sizes = plan.sequence(np.full(4, 100), np.array([1.0, 3.0, 0.0, 0.0]), plan_for(), exact=False)
+    assert sizes.sum() == 1_500_000
+    assert np.bincount(order).tolist() == pytest.approx([3750, 11250, 1, 1], abs=4)
+
+
+def test_openings_are_few_and_only_where_episodes_may_start_anywhere():
+    openings = plan_for().openings
+    assert openings.rows / openings.length == 0.003 * 240_000
+    assert plan_for(from_resets=True).openings.rows == 0
+
+
+def test_less_trust_means_shorter_chains_and_fewer_rows():
+    whole, halved, none = (plan_for(trust=trust) for trust in (1.0, 0.5, 0.0))
+    assert [each.chains.length for each in (whole, halved, none)] == [600, 300, 10]
+    assert [each.most_rows for each in (whole, halved, none)] == [3_000_000, 187_500, 20_000]
+
+
+def test_an_episode_in_a_rare_place_gets_more_weight():
+    points = torch.tensor([0.0] * 9 + [5.0]).repeat_interleave(50)[:, None]
+    weights = rarity_weights(points, np.full(10, 50), torch.tensor([[0.0], [5.0]]), np.arange(10) >= 5)
+    assert (weights[:5] == 1).all()
+    assert weights[5:].mean() == pytest.approx(1)
+    assert weights[9] > 5 * weights[8]
