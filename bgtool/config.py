@@ -15,6 +15,7 @@ from pydantic import PositiveInt as Size
 from bgtool.errors import BgtoolError
 from bgtool.files import atomic
 
+LONGEST_EPISODE = 10_000  # A chain takes time, and a DT memory, in proportion to the episode limit.
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Settings = dict[str, Any]

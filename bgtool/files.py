@@ -72,6 +72,8 @@ def atomic(path: Path, wait: bool = False) -> Iterator[Path]:
             partial.replace(path)
             remove(replaced)
         finally:
+            if replaced.exists() and not path.exists():  # Stopped between the two renames, now or in an earlier run.
+                replaced.rename(path)
             remove(partial)
 
 

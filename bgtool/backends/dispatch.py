@@ -54,6 +54,7 @@ class Backends(Operations):
         # The kernels and the DT's autocast need bfloat16 tensor cores.
         self.gpu_fits_kernels = self.on_gpu and torch.cuda.get_device_capability(device) >= (8, 0)
         self.used: dict[str, str] = {}
+        self._uncovered: set[str] = set()
 
     @cached_property
     def _module(self) -> Any:
@@ -74,7 +75,7 @@ class Backends(Operations):
         for name, build in on_gpu if self.kernels and self.gpu_fits_kernels else ():
             try:
                 if (kernel := build()) is None:
-                    console.note(f"{name} does not cover this {operation}'s shape.")
+                    self._uncovered.add(f"{name} does not cover the shape of every {operation} here.")
                     continue
                 with torch.no_grad():
                     check(kernel, definition)
@@ -159,5 +160,7 @@ class Backends(Operations):
         return self._choose("DT action", model.eval().act, lambda: self._module.dt_act(model))
 
     def report(self) -> dict[str, str]:
+        for message in sorted(self._uncovered):
+            console.note(message)
         console.note(f"Back ends on {self.device}: " + ", ".join(f"{job}: {name}" for job, name in self.used.items()))
         return dict(self.used)

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from bgtool.data.containers import Container
 from bgtool.errors import BgtoolError
@@ -34,6 +34,9 @@ class _Provenance(BaseModel):
     episode_limit: Annotated[int, Field(gt=0)] | None = None
     observation_keys: list[str] | None = None
     minari: dict[str, Any] | None = None
+    target_return: FiniteFloat | None = None
+    return_scale: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    asked_env: str | None = None
     original: _Original | None = None
 
 

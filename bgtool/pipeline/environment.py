@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from bgtool import console
+from bgtool.config import LONGEST_EPISODE
 from bgtool.data.dataset import Dataset
 from bgtool.envs.gym_envs import register_robotics
 from bgtool.envs.minari_env import TRUSTED_PREFIX
@@ -41,12 +42,14 @@ def env_name(dataset: Dataset, asked: str | None) -> str | None:
     """The user's choice, else the file's metadata, else its D4RL-style name."""
     if asked:
         return resolve_task(asked).name if is_layout_file(asked) else asked
-    if minari := dataset.provenance.get("minari"):
-        return dataset.provenance.get("asked_env") or (
-            f"{MINARI_PREFIX}{minari.get('folder')}" if dataset.env_id else None
-        )
+    minari = dataset.provenance.get("minari") or {}
+    if minari.get("env_spec") or minari.get("eval_env_spec"):
+        return dataset.provenance.get("asked_env") or f"{MINARI_PREFIX}{minari.get('folder')}"
+    named = static_task(dataset.env_id)
+    if dataset.env_id and (named is None or (named.state_size, named.action_size) == _sizes(dataset)):
+        return dataset.env_id
     task = task_from_file_name(dataset.path, *_sizes(dataset))
-    return dataset.env_id or (task.name if task else None)
+    return task.name if task else None
 
 
 def registered_limit(env_id: str) -> int | None:
@@ -79,6 +82,11 @@ def episode_limit(dataset: Dataset, asked_env: str | None, asked: int | None, ta
         limit, origin = asked, "as asked"
     elif not limit:
         limit, origin = int(dataset.episode_lengths.max()), "the longest episode"
+    if limit > LONGEST_EPISODE:
+        raise BgtoolError(
+            f"The episode limit would be {limit:,} steps ({origin}), and bgtool takes up to {LONGEST_EPISODE:,}. "
+            "Name a shorter one with --episode-limit."
+        )
     console.note(f"Env: {name or 'unknown'}. Episode limit: {limit} ({origin}).")
     return limit
 

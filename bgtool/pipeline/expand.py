@@ -18,7 +18,7 @@ from bgtool.hashing import digest
 from bgtool.pipeline import plan
 from bgtool.pipeline.harvest import Harvest, Harvester
 from bgtool.pipeline.run import Run
-from bgtool.pipeline.setup import ConfigSource, configure, gpu_memory_advice
+from bgtool.pipeline.setup import ConfigSource, configure
 from bgtool.ranks import Ranks
 from bgtool.store import Record
 
@@ -84,7 +84,7 @@ def expand_run(run: Run, dataset: Dataset, out: Path, config: Config, backends: 
         console.warn("The quality gates are off, as in the smoke preset: the added rows are good for tests only.")
     identity = digest(run.manifest["identity"], config.seed, branches, config.kernels, backends.device.type)
 
-    with ExitStack() as stack, gpu_memory_advice():
+    with ExitStack() as stack:
         work = Path(ranks.first(lambda: str(stack.enter_context(store.resumable(out.resolve(), identity)))))
         harvester = Harvester(dataset, fitted, config, backends, work, ranks)
         harvest = harvester.harvest()

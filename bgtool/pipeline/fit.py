@@ -12,7 +12,7 @@ from bgtool.hashing import digest
 from bgtool.pipeline import environment
 from bgtool.pipeline.learning import Learner
 from bgtool.pipeline.run import describe_source, save_run
-from bgtool.pipeline.setup import ConfigSource, configure, gpu_memory_advice
+from bgtool.pipeline.setup import ConfigSource, configure, within_gpu_memory
 from bgtool.store import Record
 
 
@@ -66,8 +66,11 @@ def fit_dataset(
     if not store.is_done(run, "run", identity, force, dataset.path):
         if not config.branches.gated:
             console.warn("The quality gates are off, as in the smoke preset: this run is good for tests only.")
-        with store.resumable(run.resolve(), identity) as work, gpu_memory_advice():
-            fitted = Learner(dataset, config, limit, checkpoints or work, work / "log.jsonl", backends).learn()
+        with store.resumable(run.resolve(), identity) as work:
+            fitted, config = within_gpu_memory(
+                lambda sized: Learner(dataset, sized, limit, checkpoints or work, work / "log.jsonl", backends).learn(),
+                config,
+            )
             facts = {"dataset": describe_source(dataset, content, run), "env": env, "backends": backends.report()}
             with store.publishing(run.resolve(), work) as folder:
                 save_run(folder, identity, fitted, config, facts)

@@ -10,7 +10,7 @@ from torch import Tensor
 from bgtool.branches.chain import Chains, grow_chains
 from bgtool.branches.link import Linker
 from bgtool.data.dataset import Dataset
-from bgtool.errors import BgtoolError
+from bgtool.errors import OUT_OF_GPU_MEMORY, BgtoolError
 from bgtool.hashing import derive_seed
 from bgtool.models.steps import Steps
 from bgtool.randomness import subkeys, uniform
@@ -28,7 +28,7 @@ class Grown(NamedTuple):
 
 def is_episodic(dataset: Dataset) -> bool:
     """Whether episodes begin at resets, as against being pieces of one long run."""
-    return 4 * len(dataset.resets) > dataset.timeouts.sum()
+    return len(dataset.resets) > max(dataset.timeouts.sum() / 4, 1)
 
 
 def anywhere(experience: Experience, behind: int = 0) -> Tensor:
@@ -73,7 +73,7 @@ def grow(
         return Grown(chains, rows, tally)
     except torch.OutOfMemoryError:
         if len(numbers) == 1:
-            raise
+            raise BgtoolError(OUT_OF_GPU_MEMORY) from None
     # Outside the handler, whose traceback would keep the failed batch's tensors alive.
     torch.cuda.empty_cache()
     middle = len(numbers) // 2

@@ -53,7 +53,8 @@ class Harvester:
             self.starts = chain_starts(dataset, self.experience)
         else:  # Doubtful branches are spread thin, so that they outweigh the recorded rows nowhere.
             self.starts = anywhere(self.experience, max(self.plan.prefix - 1, 0))
-        self.recorded_returns = returns_to_go(dataset.rewards, dataset.episode_ends)
+        self.episode_ends = dataset.episode_ends
+        self.recorded_returns = returns_to_go(dataset.rewards, self.episode_ends)
         self.tally, self.blocked_errors = Counter[str](), list[float]()
 
     def harvest(self) -> Harvest:
@@ -69,8 +70,14 @@ class Harvester:
             points = self.linker.scales.in_reaches(torch.from_numpy(episodes.observations).to(self.device))
             weights = rarity_weights(points, episodes.lengths, self.anchors, np.arange(len(weights)) >= whole)
         if self.config.branches.chained:
-            weights *= episodes.returns > self.recorded_returns[episodes.source_row[episodes.starts]]
+            weights *= episodes.returns > self._recorded_from(episodes.source_row[episodes.starts])
         return Harvest(episodes, weights, self.tally, self.blocked_errors)
+
+    def _recorded_from(self, rows: np.ndarray) -> np.ndarray:
+        """What the recording earned from each row, in no more steps than a chain may take."""
+        ends = self.episode_ends[np.searchsorted(self.episode_ends, rows, "right")]
+        beyond = rows + self.linker.calibration.episode_limit
+        return self.recorded_returns[rows] - self.recorded_returns[np.minimum(beyond, ends - 1)] * (beyond < ends)
 
     @torch.no_grad()
     def _value(self, states: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from bgtool.hashing import digest
 from bgtool.models.policy import Policy
 from bgtool.pipeline import environment, plan
 from bgtool.pipeline.rollouts import rollout_returns
-from bgtool.pipeline.setup import ConfigSource, configure, gpu_memory_advice
+from bgtool.pipeline.setup import ConfigSource, configure, within_gpu_memory
 from bgtool.store import Record
 from bgtool.tensors import load_tensors, save_tensors
 from bgtool.training.dt_job import DtData, dt_job, new_policy
@@ -57,8 +57,10 @@ def train_dt(
     identity = digest(facts, trained_by, backends.device.type)
     folder = store.default_folder(dataset.path, "dt", identity) if out is None else Path(out)
     if not store.is_done(folder, "policy", identity, force, dataset.path):
-        with store.resumable(folder.resolve(), identity) as work, gpu_memory_advice():
-            (policy,) = train_policies(dataset, settings.dt, limit, [(settings.seed, scale)], work, backends)
+        with store.resumable(folder.resolve(), identity) as work:
+            (policy,), settings = within_gpu_memory(
+                lambda sized: train_policies(dataset, sized.dt, limit, [(sized.seed, scale)], work, backends), settings
+            )
             with store.publishing(folder.resolve(), work) as result:
                 save_tensors(result / "policy.safetensors", policy.state_dict())
                 write_config(result / "config.toml", settings)

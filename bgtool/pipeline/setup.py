@@ -1,17 +1,19 @@
 """What every stage that trains or samples begins with."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
-from bgtool import ranks
+from bgtool import console, ranks
 from bgtool.backends.dispatch import Backends, choose_device
-from bgtool.config import Config, Settings, read_settings, resolve
-from bgtool.errors import BgtoolError
+from bgtool.config import Config, Network, Settings, read_settings, resolve
+from bgtool.errors import OUT_OF_GPU_MEMORY, BgtoolError
 
 ConfigSource = Path | str | Settings | None
+Result = TypeVar("Result")
+SMALLEST_BATCH = 8
 
 
 def configure(
@@ -24,11 +26,20 @@ def configure(
     return config, Backends(chosen, config.kernels)
 
 
-@contextmanager
-def gpu_memory_advice() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise BgtoolError(
-            "The GPU is out of memory even at the smallest batch. Free it, or run with --device cpu."
-        ) from None
+def within_gpu_memory(work: Callable[[Config], Result], config: Config) -> tuple[Result, Config]:
+    """Run `work`, halving the training batches while the GPU runs out of memory. Also gives the last config."""
+    while True:
+        try:
+            return work(config), config
+        except torch.OutOfMemoryError:
+            sections = {name: section for name, section in config if isinstance(section, Network)}
+            if max(section.batch for section in sections.values()) <= SMALLEST_BATCH:
+                raise BgtoolError(OUT_OF_GPU_MEMORY) from None
+        torch.cuda.empty_cache()  # Outside the handler, whose traceback would keep the tensors alive.
+        console.warn("The GPU is out of memory, so training goes on with batches of half the size.")
+        config = config.model_copy(
+            update={
+                name: section.model_copy(update={"batch": max(section.batch // 2, min(section.batch, SMALLEST_BATCH))})
+                for name, section in sections.items()
+            }
+        )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bgtool.backends.dispatch import Gradients
-from bgtool.config import DtConfig
+from bgtool.config import LONGEST_EPISODE, DtConfig
 from bgtool.data.dataset import Dataset
 from bgtool.data.windows import returns_to_go
 from bgtool.models.decision_transformer import Context
@@ -51,7 +51,7 @@ class DtData:
 def new_policy(data: DtData, config: DtConfig, return_scale: float, episode_limit: int, seed: int) -> Policy:
     with seeded(seed, "policy"):
         statistics = data.statistics | {"return_scale": torch.tensor(return_scale)}
-        return Policy(statistics, max(episode_limit, data.longest), config).to(data.device)
+        return Policy(statistics, min(max(episode_limit, data.longest), LONGEST_EPISODE), config).to(data.device)
 
 
 def dt_job(

@@ -13,7 +13,9 @@ from toys import added_episodes, assert_same_arrays, corridor
 
 import bgtool
 from bgtool import BgtoolError
+from bgtool.config import read_settings
 from bgtool.pipeline import growing, harvest
+from bgtool.training.dt_job import DtData
 
 
 def test_the_output_keeps_the_contract(maze):
@@ -219,3 +221,32 @@ def test_the_stages_run_on_a_gpu_with_its_kernels(folder):
     bgtool.expand(out="second.hdf5")
     assert_same_arrays("first.hdf5", "second.hdf5")
     assert Path(bgtool.train_dt(preset="smoke")["policy"], "policy.safetensors").exists()
+
+
+def test_running_out_of_gpu_memory_in_training_halves_the_batch(maze, folder, monkeypatch):
+    batch = DtData.batch
+
+    def cramped(self, policy, size):
+        if size > 8:
+            raise torch.OutOfMemoryError
+        return batch(self, policy, size)
+
+    monkeypatch.setattr(DtData, "batch", cramped)
+    policy = bgtool.train_dt(maze.data, preset="smoke")["policy"]
+    assert read_settings(Path(policy, "config.toml"))["dt"]["batch"] == 8
+
+
+def test_one_endless_episode_needs_a_limit_and_then_starts_chains_all_over(folder):
+    actions = np.random.default_rng(0).normal(size=(12_000, 1))
+    walk = {"observations": actions.cumsum(0) - actions, "actions": actions, "rewards": actions[:, 0]}
+    save("walk.hdf5", walk | {"terminals": np.zeros(12_000, bool)})
+    with pytest.raises(BgtoolError, match="--episode-limit"):
+        bgtool.fit("walk.hdf5", preset="smoke")
+    bgtool.fit("walk.hdf5", preset="smoke", episode_limit=50)
+    bgtool.expand(out="out.hdf5")
+    assert len(set(load("out.hdf5")["infos/source_row"][12_000:])) > 10
+
+
+def test_a_minari_export_still_scores_in_its_maze(maze, folder):
+    exported = bgtool.export(maze.data, "minari", "maze-v0")["dataset"]
+    assert bgtool.train_dt(exported, preset="smoke")["env"] == "maze2d-umaze"

@@ -44,7 +44,7 @@ def broken(denoiser, sigmas):
 def test_a_sampler_is_used_only_if_it_passes_its_check(covered, fused, step, chosen, said, capsys):
     backends = as_if_on_gpu(covers=lambda module: covered, fused_sampler=fused, step_sampler=step)
     backends.sampler(Denoiser(3, 4, 5, 0, 8, 1, 2), noise_levels(3))
-    assert backends.used == {"sampler": chosen}
+    assert backends.report() == {"sampler": chosen}
     assert said in capsys.readouterr().err
 
 
