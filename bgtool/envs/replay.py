@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from bgtool.data.step_error import step_errors
 from bgtool.envs.gym_envs import GymWorld
 from bgtool.envs.maze2d import Maze2d
 from bgtool.envs.tasks import Task
 from bgtool.errors import BgtoolError
 
 REWARD_TOLERANCE = 0.05  # Of the mean absolute true reward, or of 1 where rewards are 0 or 1.
-SMALLEST_CHANGE = 1e-6  # About what float32 resolves; it keeps a dimension that never moves from dividing by 0.
 
 
 def replay_error(
@@ -16,8 +16,7 @@ def replay_error(
 ) -> dict[str, float] | None:
     """Replay each row for one step. None if no row's state can be set.
 
-    A row's step error is the root mean square, over dimensions, of its next state's error divided by the mean absolute
-    true change of that dimension. Errors and shares are fractions; `rows` counts the rows that were replayed.
+    Errors and shares are fractions; `rows` counts the rows that were replayed.
     """
     world = task.world
     if not len(observations) or (isinstance(world, GymWorld) and not world.is_planar):
@@ -36,13 +35,12 @@ def replay_error(
     known = np.isfinite(true_rewards)
     if not known.any():
         return None
-    change = np.maximum(np.abs(true_states - states)[known].mean(0), SMALLEST_CHANGE)
-    step_errors = np.sqrt(np.square((claimed_states - true_states)[known] / change).mean(1))
+    errors = step_errors(states[known], claimed_states[known], true_states[known])
     is_continuous = isinstance(world, GymWorld) or (isinstance(world, Maze2d) and world.dense)
     tolerance = REWARD_TOLERANCE * (np.abs(true_rewards[known]).mean() if is_continuous else 1.0)
     return {
-        "step_error": float(np.median(step_errors)),
-        "step_error_p90": float(np.quantile(step_errors, 0.9)),
+        "step_error": float(np.median(errors)),
+        "step_error_p90": float(np.quantile(errors, 0.9)),
         "wrong_rewards": float((np.abs(claimed_rewards.ravel() - true_rewards)[known] > tolerance).mean()),
         "rows": int(known.sum()),
     }
