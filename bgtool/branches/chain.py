@@ -57,7 +57,8 @@ def grow_chains(
             break
         place = active[:, None], lengths[active, None] + behind
         link_keys = subkeys(keys[active], torch.tensor(draw, device=device))
-        link, counts = linker.link(steps.at(*place), next_states[place][:, -1], link_keys)
+        # The best candidates would lead a chain that has backed up into the same dead end again.
+        link, counts = linker.link(steps.at(*place), next_states[place][:, -1], link_keys, backups[active] > 1)
         tally.update(counts)
 
         grown, branch = active[link.found], link.branch.at(link.found)

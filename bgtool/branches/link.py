@@ -64,8 +64,13 @@ class Linker:
         self.doubt_limit = max(config.trust * calibration.held_out_doubt, NEGLIGIBLE_DOUBT)
 
     @torch.no_grad()
-    def link(self, segment: Steps, state: Tensor, keys: Tensor) -> tuple[Link, Counter[str]]:
-        """Continue G segments from the `state` that each leads to. Also counts what became of the candidates."""
+    def link(
+        self, segment: Steps, state: Tensor, keys: Tensor, wandering: Tensor | None = None
+    ) -> tuple[Link, Counter[str]]:
+        """Continue G segments from the `state` that each leads to. Also counts what became of the candidates.
+
+        Where `wandering` (G,) is true, any passing candidate is taken, at random.
+        """
         config, scales, value = self.config, self.scales, self.models.value
         noise_shape = self.proposals, scales.horizon, scales.channels
         shift_shape = self.proposals, self.variants, 1, scales.action_size
@@ -95,6 +100,8 @@ class Linker:
             if unfiltered
             else value.q(steps, branches.next_states, self.calibration.gamma)
         )
+        if wandering is not None:
+            rank = torch.where(wandering[:, None], normal(~keys, rank.shape[1]), rank)
         rank = rank.masked_fill(~standing, -math.inf)
         errors, best = self.filter(
             Candidates(segment_q, segment.rewards[:, -1].contiguous(), steps.rewards, q_values, steps.terminals, rank),

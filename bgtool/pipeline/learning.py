@@ -34,6 +34,7 @@ HORIZONS_PER_EPISODE = 4  # γ = 1 - 4 / limit
 SPREADS = (1.4, 0.7, 0.35, 0.0)
 PROBE_CHAINS, PROBE_LENGTH = 64, 40
 TRUSTED_ERROR = 0.04  # Above this step error or disagreement, trust falls with its square.
+FAR_SCOUTS_PER_LIMIT = 3
 TRIAL_CHAINS, FEWEST_SURVIVORS = 16, 0.25
 
 
@@ -148,7 +149,7 @@ class Learner:
         starts: Tensor | None = None,
         **changes: object,
     ) -> Grown:
-        """Chains that are never written: by default from all over the data, and with Eq. 12 off."""
+        """Chains that are never written: by default from all over the data. Eq. 12 is off."""
         config = self.config.branches.model_copy(update={"delta": math.inf, **changes})
         linker = Linker(self.models, self.anchors, calibration, config, self.backends)
         starts, history = anywhere(self.experience) if starts is None else starts, self.config.denoiser.history
@@ -172,11 +173,11 @@ class Learner:
         self.calibration = replace(calibration, chain_doubt=chain_doubt, trust=trust)
 
     def _find_reach(self) -> None:
-        """Where hardly any chain gets far with every test on, trust only half the distance that they do get."""
+        """Where hardly any chain gets far on the support and trust tests, trust only half the distance that they do get."""
         limit, trust = self.calibration.episode_limit, self.calibration.trust
-        starts, delta = chain_starts(self.dataset, self.experience), self.config.branches.delta
+        starts = chain_starts(self.dataset, self.experience)
         length = max(math.ceil(trust * limit), self.config.denoiser.horizon)
-        chains = self._scout("trial", TRIAL_CHAINS, length, self.calibration, starts, delta=delta).chains
+        chains = self._scout("trial", TRIAL_CHAINS, length, self.calibration, starts).chains
         if (chains.lengths > 0).float().mean() < FEWEST_SURVIVORS:
             self.calibration = replace(self.calibration, trust=min(trust, float(chains.farthest.median()) / 2 / limit))
 
@@ -185,8 +186,14 @@ class Learner:
         config, name = self.config.value, f"refit {number}"
         stored = self._checkpoint(f"scouts {number}")
         if not stored.exists():
-            chains, rows, _ = self._scout(f"scouts {number}", config.scouts, config.scout_length, self.calibration)
-            episodes = assemble(chains, self.config.denoiser.history, 0, rows)
+            parties = {f"scouts {number}": (config.scouts, config.scout_length)}
+            if number > 1:  # Far scouts crowd into the places that every chain must pass, where V must be right.
+                length = math.ceil(self.calibration.episode_limit / FAR_SCOUTS_PER_LIMIT)
+                parties[f"far scouts {number}"] = math.ceil(config.scouts * config.scout_length / 2 / length), length
+            grown = [self._scout(party, *size, self.calibration) for party, size in parties.items()]
+            episodes = Episodes.joined(
+                [assemble(chains, self.config.denoiser.history, 0, rows) for chains, rows, _ in grown]
+            )
             save_tensors(stored, {key: torch.from_numpy(array) for key, array in vars(episodes).items()})
         rounds = [load_tensors(self._checkpoint(f"scouts {earlier}")) for earlier in range(1, number + 1)]
         scouts = Episodes(**{key: torch.cat([each[key] for each in rounds]).numpy() for key in rounds[0]})

@@ -20,7 +20,7 @@ def grow(passes, length=40, terminal_at=-1):
     """One chain whose state counts its steps. `passes(state, call)` says whether a link has a candidate."""
     asked = []
 
-    def link(segment, state, keys):
+    def link(segment, state, keys, wandering):
         assert segment.states[0, -1, 0] + 1 == state[0, 0]
         asked.append(int(state))
         found = passes(int(state), len(asked))
