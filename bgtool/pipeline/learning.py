@@ -173,7 +173,7 @@ class Learner:
         self.calibration = replace(calibration, chain_doubt=chain_doubt, trust=trust)
 
     def _find_reach(self) -> None:
-        """Where hardly any chain gets far on the support and trust tests, trust only half the distance that they do get."""
+        """Where hardly any chain gets far on the support and trust tests, trust half the distance that they do get."""
         limit, trust = self.calibration.episode_limit, self.calibration.trust
         starts = chain_starts(self.dataset, self.experience)
         length = max(math.ceil(trust * limit), self.config.denoiser.horizon)
