@@ -136,7 +136,7 @@ PRESETS: dict[str, Settings] = {
         "denoiser": _network(64, 2, 1000, 128, 3e-3, heads=4),
         "world": _network(96, 2, 2500, 512, 5e-3),
         "branches": {"unique_rows": 240_000},
-        "dt": _network(64, 2, 5000, 64, 3e-3, heads=1),
+        "dt": _network(64, 2, 8000, 64, 3e-3, heads=1),
     },
     "full": {
         "value": _network(256, 3, 8000, 4096, 2e-3, refit_steps=3000, scouts=8192),
