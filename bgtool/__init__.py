@@ -3,6 +3,7 @@
 Each function does what the command of the same name does, and returns that command's record.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from bgtool.pipeline.fit import fit
     from bgtool.pipeline.policies import evaluate, train_dt
     from bgtool.reporting.page import report
+
+# After each operation torch's OpenMP threads spin for milliseconds, on the cores that the C++ kernels need next.
+# This is read when torch loads.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 __version__ = "0.1.0"
 __all__ = [
