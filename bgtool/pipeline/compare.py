@@ -108,6 +108,8 @@ def _best_plain(study: Study, config: Config, seeds: range) -> Record:
 
 
 def _summarise_arm(trials: list[Record], plain: Record | None) -> Record:
+    if failures := [trial["failure"] for trial in trials if "failure" in trial]:
+        return {"mean": None, "interval": None, "gain": None, "failure": failures[0], "trials": trials}
     summary: Record = interval([trial["score"] for trial in trials]) | {
         "gain": None,
         "gain_interval": None,
@@ -133,7 +135,7 @@ def print_comparison(record: Record) -> None:
         [
             (
                 name,
-                spread(arm["mean"], arm["interval"]),
+                "nothing passed" if "failure" in arm else spread(arm["mean"], arm["interval"]),
                 spread(arm.get("gain"), arm.get("gain_interval"), "+"),
                 *("" if arm.get(key) is None else f"{arm[key]:.2%}" for key in ("step_error", "wrong_rewards")),
             )

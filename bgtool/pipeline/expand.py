@@ -12,7 +12,7 @@ from bgtool.backends.dispatch import Backends
 from bgtool.config import PRESETS, BranchConfig, Config
 from bgtool.data.dataset import Dataset
 from bgtool.data.write import write_expanded
-from bgtool.errors import BgtoolError
+from bgtool.errors import BgtoolError, NothingPassed
 from bgtool.files import check_output_file
 from bgtool.hashing import digest
 from bgtool.pipeline import plan
@@ -93,7 +93,7 @@ def expand_run(run: Run, dataset: Dataset, out: Path, config: Config, backends: 
             _print_tally(harvest)
         if len(harvest.episodes) == 0:
             stack.close()
-            raise BgtoolError(_nothing_passed(harvest, branches))
+            raise NothingPassed(_nothing_passed(harvest, branches))
 
         exact = branches.rows is not None
         order, sizes = plan.sequence(harvest.episodes.lengths, harvest.weights, harvester.plan, exact)

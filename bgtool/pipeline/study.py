@@ -12,6 +12,7 @@ from bgtool.config import Config
 from bgtool.data.dataset import Dataset
 from bgtool.data.read import read_dataset
 from bgtool.envs.tasks import Task
+from bgtool.errors import NothingPassed
 from bgtool.files import write_json
 from bgtool.hashing import digest
 from bgtool.models.policy import Policy
@@ -82,7 +83,10 @@ class Study:
         fit_dataset(self.dataset, run, config, self.backends, False, self.folder / "checkpoints")
         file = work / "expanded.hdf5"
         if not file.exists():
-            expand_run(Run.open(run), self.dataset, file, config, self.backends, Ranks(alone=True))
+            try:
+                expand_run(Run.open(run), self.dataset, file, config, self.backends, Ranks(alone=True))
+            except NothingPassed as error:  # A finding, which must not cost the other trials.
+                return {"run": str(run), "failure": str(error)}
         dataset = read_dataset(file)
         target, scale = policies.recommended(dataset, config.dt)
         (policy,) = policies.train_policies(dataset, config.dt, self.limit, [(config.seed, scale)], work, self.backends)

@@ -250,3 +250,12 @@ def test_one_endless_episode_needs_a_limit_and_then_starts_chains_all_over(folde
 def test_a_minari_export_still_scores_in_its_maze(maze, folder):
     exported = bgtool.export(maze.data, "minari", "maze-v0")["dataset"]
     assert bgtool.train_dt(exported, preset="smoke")["env"] == "maze2d-umaze"
+
+
+def test_compare_reports_an_arm_in_which_nothing_passes(maze, folder):
+    strict = {"branches": {"gated": True, "length": 20}}
+    record = bgtool.compare(
+        maze.data, seeds=1, plain=False, preset="smoke", delta=1e-12, config=strict, ablations=["no-filter"], episodes=1
+    )
+    assert "Try --delta" in record["expanded"]["failure"]
+    assert record["ablations"]["no-filter"]["mean"] is not None
