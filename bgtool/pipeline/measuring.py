@@ -13,6 +13,7 @@ from bgtool.branches.sampler import noise_levels
 from bgtool.config import Config
 from bgtool.data.step_error import step_errors
 from bgtool.models.generator import Generator
+from bgtool.models.scales import Scales
 from bgtool.randomness import seeded
 from bgtool.training.experience import Experience, evenly
 
@@ -22,9 +23,10 @@ SUPPORT_QUANTILE = 0.999
 LEAST_RADIUS = 0.05
 
 
-def _median_step_error(predicted: Tensor, states: Tensor, next_states: Tensor) -> float:
-    rows = (part.flatten(0, -2).double().cpu().numpy() for part in (states, predicted, next_states))
-    return float(np.median(step_errors(*rows)))
+def _median_step_error(scales: Scales, predicted: Tensor, states: Tensor, next_states: Tensor) -> float:
+    before, claimed, true = (part.flatten(0, -2).double().cpu().numpy() for part in (states, predicted, next_states))
+    # A column that seldom moves may stand still in all the held-out rows, which would blow its error up.
+    return float(np.median(step_errors(before, claimed, true, scales.change_std[0].cpu().numpy() / 4)))
 
 
 def _held_out(experience: Experience, horizon: int, most: int = SEGMENTS) -> Tensor:
@@ -57,7 +59,7 @@ def world_errors(models: Generator, experience: Experience) -> tuple[float, floa
     states, actions = window.states[:, :-1], window.actions[:, :-1]
     predicted = models.world.replay(states, actions[..., None, :])[..., 1, :]
     doubts = doubt(models.witness, models.scales.features(states, actions), states, predicted)
-    return _median_step_error(predicted, states, window.states[:, 1:]), float(doubts.mean())
+    return _median_step_error(models.scales, predicted, states, window.states[:, 1:]), float(doubts.mean())
 
 
 @torch.no_grad()
@@ -72,7 +74,7 @@ def denoiser_error(models: Generator, experience: Experience, config: Config, op
         noise = torch.randn(len(rows), 1, scales.horizon, scales.channels, device=rows.device)
     sample = operations.sampler(denoiser, noise_levels(config.branches.sampling_steps).to(rows.device))
     branches = scales.decode(sample(modulation, noise)[:, 0], segments.states[:, -1])
-    return _median_step_error(branches.states[:, 0], segments.states[:, -1], experience.steps.states[rows + 1])
+    return _median_step_error(scales, branches.states[:, 0], segments.states[:, -1], experience.steps.states[rows + 1])
 
 
 @torch.no_grad()

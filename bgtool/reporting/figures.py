@@ -93,6 +93,7 @@ def errors(title: str, values: Mapping[str, float]) -> Figure:
     bars = axes.barh(list(values), list(values.values()), color=GENERATED, height=0.5)
     axes.bar_label(bars, [f"{value:.2%}" for value in values.values()], padding=4)
     axes.margins(x=0.18)
+    axes.locator_params("x", nbins=5)
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure

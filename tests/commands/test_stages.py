@@ -153,7 +153,7 @@ def test_minari_dict_observations_keep_their_goal_and_score_in_their_own_env(fol
 
 @pytest.mark.parametrize(("name", "rows"), [("door-v0_demos_clipped.hdf5", 6729), ("minari/D4RL/door/human-v2", 6729)])
 def test_real_files_fit_and_expand(sample_data, folder, name, rows):
-    bgtool.fit(sample_data / "real" / name, preset="smoke")
+    assert bgtool.fit(sample_data / "real" / name, preset="smoke")["held_out_error"] < 2
     added = bgtool.expand(out="out.hdf5")["added_rows"]
     assert load("out.hdf5")["observations"].shape == (rows + added, 39)
 
