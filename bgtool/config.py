@@ -65,6 +65,12 @@ class DenoiserConfig(Transformer):
     return_rate: Share = 0.3
 
 
+class ActorConfig(Network):
+    above_error: Annotated[float, Field(ge=0, allow_inf_nan=True)] = 0.01  # inf never uses the actor
+    cloning_steps: Size
+    departure: Positive | None = None
+
+
 class BranchConfig(Section):
     sampling_steps: Size = 10
     delta: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 0.5  # inf turns the filter off
@@ -74,6 +80,7 @@ class BranchConfig(Section):
     proposals: Size = 2
     variants: Size = 16  # candidates per proposal, itself included
     spread: Amount | None = None
+    actor_noise: Amount = 1.0
     keep_steps: Size = 5
     length: Size | None = None
     shift_cost: Amount = 0.05
@@ -109,6 +116,8 @@ class Config(Section):
     value: ValueConfig
     denoiser: DenoiserConfig
     world: Network
+    fine_world: Network
+    actor: ActorConfig
     branches: BranchConfig
     dt: DtConfig
 
@@ -128,6 +137,8 @@ PRESETS: dict[str, Settings] = {
         "value": _network(32, 2, 40, 64, 3e-3, refit_steps=20, scouts=8, scout_length=10),
         "denoiser": _network(32, 1, 40, 32, 3e-3, heads=2),
         "world": _network(32, 2, 40, 64, 3e-3),
+        "fine_world": _network(48, 2, 40, 64, 3e-3),
+        "actor": _network(32, 2, 20, 32, 2e-3, cloning_steps=40, above_error=math.inf),
         "branches": {"unique_rows": 1000, "variants": 4, "anchors": 1000, "gated": False},
         "dt": _network(32, 1, 40, 16, 1e-3, heads=1, episodes=2),
     },
@@ -135,6 +146,8 @@ PRESETS: dict[str, Settings] = {
         "value": _network(128, 3, 3000, 1024, 3e-3, refit_steps=900, scouts=640),
         "denoiser": _network(64, 2, 1000, 128, 3e-3, heads=4),
         "world": _network(96, 2, 2500, 512, 5e-3),
+        "fine_world": _network(192, 3, 4000, 512, 4e-3),
+        "actor": _network(64, 2, 800, 128, 2e-3, cloning_steps=1000),
         "branches": {"unique_rows": 240_000},
         "dt": _network(64, 2, 8000, 64, 3e-3, heads=1),
     },
@@ -142,6 +155,8 @@ PRESETS: dict[str, Settings] = {
         "value": _network(256, 3, 8000, 4096, 2e-3, refit_steps=3000, scouts=8192),
         "denoiser": _network(128, 4, 6000, 512, 2e-3, heads=4),
         "world": _network(256, 3, 8000, 2048, 3e-3),
+        "fine_world": _network(256, 4, 20_000, 2048, 3e-3),
+        "actor": _network(64, 2, 2000, 1024, 2e-3, cloning_steps=3000),
         "branches": {"unique_rows": 2_000_000, "proposals": 4},
         "dt": _network(128, 3, 20_000, 256, 8e-4, heads=1),
     },
@@ -163,6 +178,7 @@ ABLATIONS: dict[str, Settings] = {
     "no-variants": {"branches": {"variants": 1}},
     "no-refit": {"value": {"refits": 0}},
     "no-diffusion": {"branches": {"diffusion": False}},
+    "no-actor": {"actor": {"above_error": math.inf}},
     "paper": {"method": "paper"},
     "paper-w0": {"method": "paper", "value": {"w": 0.0}},  # the paper's Table 2
     "paper-no-filter": {"method": "paper", "branches": {"delta": math.inf}},  # the paper's Table 3

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,3 +40,8 @@ def uniform(keys: Tensor, count: int) -> Tensor:
 
 def normal(keys: Tensor, count: int) -> Tensor:
     return torch.special.ndtri(uniform(keys, count)).float()
+
+
+def golden_places(start: int, stop: int) -> np.ndarray:
+    """Points in [0, 1), of which any stretch is spread evenly and follows no period."""
+    return np.arange(start, stop) * (5**0.5 - 1) / 2 % 1

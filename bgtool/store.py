@@ -14,7 +14,7 @@ from bgtool.errors import BgtoolError
 from bgtool.files import atomic, check_output, exclusive, remove, write_json
 from bgtool.hashing import digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUNS = Path("runs")
 STATE = Path(".bgtool")
 Record = dict[str, Any]
@@ -50,10 +50,10 @@ def read_manifest(folder: Path, kind: str) -> Record:
             raise BgtoolError(f"The {kind} {folder} is unfinished. Run the command that started it again to resume.")
         raise BgtoolError(f"{folder} is not a bgtool {kind}: it has no {kind}.json.")
     manifest = _read_json(folder / f"{kind}.json")
-    if manifest.get("format_version") != FORMAT_VERSION:
+    if manifest.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise BgtoolError(
-            f"{folder} has format version {manifest.get('format_version')}, and this bgtool reads {FORMAT_VERSION}. "
-            "Upgrade bgtool."
+            f"{folder} has format version {manifest.get('format_version')}, and this bgtool reads up to "
+            f"{FORMAT_VERSION}. Upgrade bgtool."
         )
     return manifest
 

@@ -13,6 +13,7 @@ class Calibration:
     held_out_error: float = 0.0  # the median step error of the world model, or without one of the denoiser
     held_out_doubt: float = 0.0  # the two world models' mean disagreement over a held-out branch
     chain_doubt: float = 0.0  # their median disagreement on chains made with `spread`
+    actor_doubt: float = 0.0  # a high quantile of it on an actor's chains
     spread: float = 0.0  # of the variants' shifts, in deviations of the actions
     trust: float = 1.0  # from 0 to 1: scales the chains' length and their share of the file
 

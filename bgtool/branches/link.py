@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -11,14 +12,18 @@ from bgtool.branches.calibration import Calibration
 from bgtool.branches.filter import Candidates
 from bgtool.branches.operations import Operations
 from bgtool.branches.sampler import noise_levels
+from bgtool.branches.support import Support
 from bgtool.config import BranchConfig
+from bgtool.models.actor import Actor
 from bgtool.models.generator import Generator
 from bgtool.models.steps import Steps
 from bgtool.models.world import WorldModel
 from bgtool.randomness import normal
 
 SUPPORT_MARGIN = 0.5  # A branch is rejected this share of the radius beyond it, and only penalised before that.
+ACTOR_LEEWAY = 2  # times the radius: a gait that keeps its balance passes between the recorded states.
 PROPOSALS_FOR_VARIANTS = 4
+ACTOR_CANDIDATES = 2  # for each proposal that the denoiser would make
 NEGLIGIBLE_DOUBT = 0.02  # Disagreement below this share of a typical step never counts against a branch.
 
 
@@ -31,6 +36,9 @@ class Branches(NamedTuple):
 
     def at(self, *index: Tensor) -> "Branches":
         return Branches(self.steps.at(*index), self.next_states[index], self.doubts[index])
+
+
+Judged = tuple[Branches, Tensor, dict[str, Tensor]]  # candidates, their rank, and those that fail each test
 
 
 class Link(NamedTuple):
@@ -52,16 +60,18 @@ class Linker:
     ) -> None:
         self.config, self.calibration = config, calibration
         self.models, self.scales = operations.for_inference(models), models.scales
-        self.sample = operations.sampler(models.denoiser, noise_levels(config.sampling_steps).to(anchors.device))
-        self.filter = operations.filter()
-        self.excess = operations.support(anchors, calibration.support_radius)
-        if self.scales.waves:
-            self.slow_excess = operations.support(anchors[:, self.scales.slow_columns], calibration.slow_radius)
+        if models.actor is None:
+            self.sample = operations.sampler(models.denoiser, noise_levels(config.sampling_steps).to(anchors.device))
+        else:
+            calibration = replace(calibration, support_radius=ACTOR_LEEWAY * calibration.support_radius)
+        self.filter, self.support = operations.filter(), Support(self.scales, anchors, calibration, operations.support)
         self.proposals, self.variants = config.proposals, config.variants if config.chained else 1
         if self.variants > 1 and calibration.spread == 0:  # Where variants can't be trusted, proposals stand in.
             self.proposals, self.variants = PROPOSALS_FOR_VARIANTS * config.proposals, 1
         self.delta = config.delta * calibration.delta_unit if config.gated else math.inf
-        self.doubt_limit = max(config.trust * calibration.held_out_doubt, NEGLIGIBLE_DOUBT)
+        self.doubt_limit = max(
+            config.trust * max(calibration.held_out_doubt, calibration.actor_doubt), NEGLIGIBLE_DOUBT
+        )
 
     @torch.no_grad()
     def link(
@@ -71,22 +81,14 @@ class Linker:
 
         Where `wandering` (G,) is true, any passing candidate is taken, at random.
         """
-        config, scales, value = self.config, self.scales, self.models.value
-        noise_shape = self.proposals, scales.horizon, scales.channels
-        shift_shape = self.proposals, self.variants, 1, scales.action_size
-        sizes = [math.prod(noise_shape), math.prod(shift_shape)]
-        noise, shifts = normal(keys, sum(sizes)).split(sizes, -1)
+        config, value = self.config, self.models.value
         segment_q = value.q(segment.at(slice(None), -1), state, self.calibration.gamma)
-        proposals = self._propose(segment, segment_q, noise.reshape(-1, *noise_shape))
-
-        if config.chained:
-            branches, rank, failures = self._replay(proposals, state, shifts.reshape(-1, *shift_shape))
+        if self.models.actor is None:
+            branches, rank, failures = self._diffuse(segment, segment_q, state, keys)
         else:
-            # The last state's successor is unknown, so it repeats.
-            next_states = torch.cat([proposals.states[:, :, 1:], proposals.states[:, :, -1:]], 2)
-            branches = Branches(proposals, next_states, torch.zeros_like(proposals.rewards))
-            rank = self._worth(proposals.rewards, proposals.terminals.float(), proposals.states[:, :, -1])
-            failures = {}
+            branches, rank, failures = self._judge(*self._act(self.models.actor, state, keys))
+            # The actor has done the planning. Ranking would only pick the luckiest noise, which teaches no recovery.
+            wandering = torch.ones_like(keys, dtype=torch.bool)
 
         tally = Counter(candidates=rank.numel())
         standing = torch.ones_like(rank, dtype=torch.bool)
@@ -115,6 +117,32 @@ class Linker:
         least_error = errors.abs().masked_fill(~standing, math.inf).amin(-1)
         return Link(branches.at(*chosen), best >= 0, errors[chosen], least_error), tally
 
+    def _act(self, actor: Actor, state: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Paths of H + 1 states, and their actions: the actor's at each state, with noise as in the data."""
+        scales, world, count = self.scales, self.models.world, ACTOR_CANDIDATES * self.config.proposals
+        assert world is not None
+        noise = normal(keys, scales.horizon * count * scales.action_size).view(len(keys), scales.horizon, count, -1)
+        states, actions = [state[:, None].expand(-1, count, -1)], []
+        for error in (noise * actor.noise * self.config.actor_noise).unbind(1):
+            actions.append(scales.clip_actions(actor(states[-1]) + error))
+            reached = world.step(states[-1], actions[-1])
+            states.append(torch.where(scales.clipped, reached.clamp(scales.state_low, scales.state_high), reached))
+        return torch.stack(states, 2), torch.stack(actions, 2)
+
+    def _diffuse(self, segment: Steps, segment_q: Tensor, state: Tensor, keys: Tensor) -> Judged:
+        scales = self.scales
+        noise_shape = self.proposals, scales.horizon, scales.channels
+        shift_shape = self.proposals, self.variants, 1, scales.action_size
+        sizes = [math.prod(noise_shape), math.prod(shift_shape)]
+        noise, shifts = normal(keys, sum(sizes)).split(sizes, -1)
+        proposals = self._propose(segment, segment_q, noise.reshape(-1, *noise_shape))
+        if self.config.chained:
+            return self._replay(proposals, state, shifts.reshape(-1, *shift_shape))
+        # The last state's successor is unknown, so it repeats.
+        next_states = torch.cat([proposals.states[:, :, 1:], proposals.states[:, :, -1:]], 2)
+        rank = self._worth(proposals.rewards, proposals.terminals.float(), proposals.states[:, :, -1])
+        return Branches(proposals, next_states, torch.zeros_like(proposals.rewards)), rank, {}
+
     def _propose(self, segment: Steps, segment_q: Tensor, noise: Tensor) -> Steps:
         """Eq. 7, with Q(s_t, a_t) in place of the real return where the method is guided."""
         tokens = torch.zeros_like(noise)
@@ -124,14 +152,20 @@ class Linker:
             tokens = self.sample(self.models.denoiser.condition_modulation(condition), noise)
         return self.scales.decode(tokens, segment.states[:, -1:])
 
-    def _replay(self, proposals: Steps, state: Tensor, shifts: Tensor) -> tuple[Branches, Tensor, dict[str, Tensor]]:
+    def _replay(self, proposals: Steps, state: Tensor, shifts: Tensor) -> Judged:
         """Run each proposal's actions, and shifted copies of them, through the world model."""
-        config, scales, world, witness = self.config, self.scales, self.models.world, self.models.witness
-        assert world is not None and witness is not None
+        scales, world = self.scales, self.models.world
+        assert world is not None
         shifts = shifts * self.calibration.spread
         shifts[:, :, 0] = 0
         actions = scales.clip_actions(proposals.actions[:, :, None] + shifts * scales.action_std).flatten(1, 2)
         path = world.replay(state[:, None].expand(-1, actions.shape[1], -1), actions)
+        return self._judge(path, actions, shifts.square().mean(-1).flatten(1))
+
+    def _judge(self, path: Tensor, actions: Tensor, shift_sizes: Tensor | float = 0.0) -> Judged:
+        """Give each path its rewards and terminals, its rank, and the verdicts of the support and trust tests."""
+        config, scales, world, witness = self.config, self.scales, self.models.world, self.models.witness
+        assert world is not None and witness is not None
         states, next_states = path[:, :, :-1], path[:, :, 1:]
         features = scales.features(states, actions)
         (rewards, logits), (other_rewards, other_logits) = world.outcome(features), witness.outcome(features)
@@ -145,8 +179,8 @@ class Linker:
         # The lower of two opinions keeps the ranking off rewards that one model invents.
         cautious = torch.minimum(rewards, other_rewards).clamp(*scales.reward_range)
         rank = self._worth(torch.lerp(cautious[..., 0], cautious[..., 1], ending), ending, next_states[:, :, -1])
-        value, spread = self.models.value.value_and_spread(state)
-        rank = rank - config.shift_cost * spread[:, None] * shifts.square().mean(-1).flatten(1)
+        value, spread = self.models.value.value_and_spread(path[:, 0, 0])
+        rank = rank - config.shift_cost * spread[:, None] * shift_sizes
         # A terminal's successor is never recorded, so nothing from there on can be judged.
         judged = steps.alive & ~terminals
         failures = {}
@@ -158,15 +192,9 @@ class Linker:
         return Branches(steps, next_states, doubts), rank, failures
 
     def _excess(self, states: Tensor, judged: Tensor) -> Tensor:
-        """How far each branch strays beyond the recorded states, in support radii."""
-        scales, calibration = self.scales, self.calibration
-        points, tested = scales.in_reaches(states), [(scales.horizon - 1) // 2, -1]
-        excess = (self.excess(points[:, :, tested]) * judged[..., tested]).amax(-1) / calibration.support_radius
-        if not scales.waves:
-            return excess
-        # In the few slow columns the recorded states lie close together, so this test sees even a shallow wall.
-        slow_excess = self.slow_excess(points[..., scales.slow_columns]) * judged
-        return torch.maximum(excess, slow_excess.amax(-1) / calibration.slow_radius)
+        tested = [(self.scales.horizon - 1) // 2, -1]
+        excess = self.support.excess(states[:, :, tested]) * judged[..., tested]
+        return torch.maximum(excess.amax(-1), (self.support.slow_excess(states) * judged).amax(-1))
 
     def _worth(self, rewards: Tensor, ending: Tensor, last_states: Tensor) -> Tensor:
         """Discounted rewards plus the value at the end, given each step's chance of `ending` the episode."""

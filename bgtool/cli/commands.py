@@ -122,7 +122,7 @@ def compare(
         Option(
             "--ablation",
             help="Also score this variant (repeatable): no-filter, no-support, no-variants, no-refit, no-diffusion, "
-            "paper, paper-w0 or paper-no-filter.",
+            "no-actor, paper, paper-w0 or paper-no-filter.",
         ),
     ] = None,
     plain: Annotated[bool, Option(help="Train the baseline on the plain data.")] = True,

@@ -14,6 +14,7 @@ class Scales(nn.Module):
     state_low: Tensor
     state_high: Tensor
     moving: Tensor  # (S,): 0 for a column that never changes within an episode, else 1
+    clipped: Tensor  # (S,) bool: whether the env clips a column to its range; runs of format 1 lack it
     change_std: Tensor  # (H, S): the size of each column's change over 1 to H steps
     slow_columns: Tensor  # those that move little against their range, such as a position
     slow_gain: Tensor

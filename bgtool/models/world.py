@@ -1,5 +1,7 @@
 """The world model: next state, reward and termination from a state and an action."""
 
+from itertools import accumulate
+
 import torch
 from torch import Tensor, nn
 
@@ -32,10 +34,9 @@ class WorldModel(nn.Module):
         outputs = self.outcomes(features)
         return self.scales.reward_mean + outputs[..., :2] * self.scales.reward_std, outputs[..., 2]
 
+    def step(self, state: Tensor, action: Tensor) -> Tensor:
+        return torch.addcmul(state, self.scaled_change(self.scales.features(state, action)), self.scales.change_std[0])
+
     def replay(self, state: Tensor, actions: Tensor) -> Tensor:
         """The T + 1 states that `actions` (..., T, A) lead through, starting with `state` (..., S)."""
-        states = [state]
-        for action in actions.unbind(-2):
-            change = self.scaled_change(self.scales.features(states[-1], action))
-            states.append(torch.addcmul(states[-1], change, self.scales.change_std[0]))
-        return torch.stack(states, -2)
+        return torch.stack(list(accumulate(actions.unbind(-2), self.step, initial=state)), -2)

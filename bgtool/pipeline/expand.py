@@ -62,7 +62,7 @@ def expand(
 def _check_compatible(config: Config, run: Run) -> None:
     fixed = [
         name
-        for name in ("method", "env", "episode_limit", "value", "denoiser", "world")
+        for name in ("method", "env", "episode_limit", "value", "denoiser", "world", "fine_world", "actor")
         if getattr(config, name) != getattr(run.config, name)
     ]
     if (

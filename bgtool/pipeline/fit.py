@@ -10,7 +10,8 @@ from bgtool.data.read import fingerprint, original_rows, read_dataset
 from bgtool.errors import BgtoolError
 from bgtool.hashing import digest
 from bgtool.pipeline import environment
-from bgtool.pipeline.learning import Learner
+from bgtool.pipeline.learner import Learner
+from bgtool.pipeline.learning import learn
 from bgtool.pipeline.run import describe_source, save_run
 from bgtool.pipeline.setup import ConfigSource, configure, within_gpu_memory
 from bgtool.store import Record
@@ -68,20 +69,23 @@ def fit_dataset(
             console.warn("The quality gates are off, as in the smoke preset: this run is good for tests only.")
         with store.resumable(run.resolve(), identity) as work:
             fitted, config = within_gpu_memory(
-                lambda sized: Learner(dataset, sized, limit, checkpoints or work, work / "log.jsonl", backends).learn(),
+                lambda sized: learn(Learner(dataset, sized, limit, checkpoints or work, work / "log.jsonl", backends)),
                 config,
             )
             facts = {"dataset": describe_source(dataset, content, run), "env": env, "backends": backends.report()}
+            facts["proposer"] = "denoiser" if fitted.models.actor is None else "actor"
             with store.publishing(run.resolve(), work) as folder:
                 save_run(folder, identity, fitted, config, facts)
     manifest = store.read_manifest(run, "run")
-    _print_calibration(manifest["calibration"], config)
+    found = {"proposer": manifest["proposer"], **manifest["calibration"]}
+    _print_calibration(found, config)
     console.note(f"Run: {run}")
-    return {"run": str(run), "env": env, "backends": manifest["backends"], **manifest["calibration"]}
+    return {"run": str(run), "env": env, "backends": manifest["backends"], **found}
 
 
 def _print_calibration(found: Record, config: Config) -> None:
     rows = [
+        ("Branches come from", f"the {found['proposer']}"),
         ("Discount γ", f"{found['gamma']:.4f}"),
         ("Step error on held-out rows", f"{found['held_out_error']:.2%}"),
         ("δ = 1 in reward units", f"{found['delta_unit']:.3g}"),

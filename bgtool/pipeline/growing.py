@@ -1,5 +1,6 @@
 """Chains by number: where each starts, and the episode that it becomes."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,12 +13,15 @@ from bgtool.branches.link import Linker
 from bgtool.data.dataset import Dataset
 from bgtool.errors import OUT_OF_GPU_MEMORY, BgtoolError
 from bgtool.hashing import derive_seed
+from bgtool.models.generator import Generator
 from bgtool.models.steps import Steps
 from bgtool.randomness import subkeys, uniform
 from bgtool.training.experience import Experience, evenly
 
 MOST_STARTS = 200_000
 OPENING_STEPS = 20
+VALUED_STARTS = 20_000
+FIRSTS_PER_OTHER_START = 1.0
 
 
 class Grown(NamedTuple):
@@ -40,7 +44,22 @@ def anywhere(experience: Experience, behind: int = 0) -> Tensor:
     return evenly(rows, MOST_STARTS)
 
 
-def chain_starts(dataset: Dataset, experience: Experience) -> Tensor:
+@torch.no_grad()
+def chain_starts(dataset: Dataset, experience: Experience, models: Generator) -> Tensor:
+    """Where episodes begin. An actor also starts mid-episode, or a DT would take the timestep for a clock."""
+    firsts = _beginnings(dataset, experience)
+    if models.actor is None:
+        return firsts
+    rows = evenly(anywhere(experience), VALUED_STARTS)
+    values, first_values = (
+        models.value.value(experience.steps.states[some]) for some in (rows, evenly(firsts, VALUED_STARTS))
+    )
+    hopeful = rows[values >= torch.minimum(values.median(), first_values.min())]
+    count = math.ceil(len(hopeful) * FIRSTS_PER_OTHER_START)
+    return torch.cat([hopeful, evenly(firsts.repeat(math.ceil(count / len(firsts))), count)])
+
+
+def _beginnings(dataset: Dataset, experience: Experience) -> Tensor:
     """The recorded resets, where the data shows them. Otherwise the openings of its episodes, and any row."""
     if is_episodic(dataset):
         resets = torch.from_numpy(dataset.resets).to(experience.device)

@@ -29,13 +29,14 @@ BLOCK_CHAINS = {"cpu": 128, "cuda": 2048}
 BLOCK_ROWS = {"cpu": 20_000, "cuda": 400_000}  # Short chains come in larger blocks.
 FEWEST_CHAINS = 8  # to try before concluding that none gets through
 MOST_EFFORT = 4  # Generation stops once it has tried this many times the links that were planned.
+GOOD_QUANTILE = 0.75
 TALLY = "tally."
 
 
 @dataclass(frozen=True)
 class Harvest:
     episodes: Episodes
-    weights: np.ndarray  # for repeats; 0 for a chain that returns no more than the recording did from its start
+    weights: np.ndarray  # for repeats; 0 for a chain that is no better than the recordings
     tally: Counter[str]
     blocked_errors: list[float]  # for each dropped chain: the δ that its last link needed
 
@@ -46,14 +47,15 @@ class Harvester:
     ) -> None:
         self.config, self.history, self.device = config, config.denoiser.history, backends.device
         self.work, self.ranks, self.anchors = work, ranks, fitted.anchors
-        self.plan = make_plan(config, fitted.calibration, len(dataset), is_episodic(dataset))
+        self.by_actor = fitted.models.actor is not None
+        self.plan = make_plan(config, fitted.calibration, len(dataset), is_episodic(dataset), self.by_actor)
         self.experience = Experience(dataset, fitted.calibration.gamma, self.device)
         self.linker = Linker(*fitted, config.branches, backends)
         if config.branches.chained and fitted.calibration.is_trusted:
-            self.starts = chain_starts(dataset, self.experience)
+            self.starts = chain_starts(dataset, self.experience, fitted.models)
         else:  # Doubtful branches are spread thin, so that they outweigh the recorded rows nowhere.
             self.starts = anywhere(self.experience, max(self.plan.prefix - 1, 0))
-        self.episode_ends = dataset.episode_ends
+        self.episode_ends, self.episode_returns = dataset.episode_ends, dataset.episode_returns
         self.recorded_returns = returns_to_go(dataset.rewards, self.episode_ends)
         self.tally, self.blocked_errors = Counter[str](), list[float]()
 
@@ -70,8 +72,15 @@ class Harvester:
             points = self.linker.scales.in_reaches(torch.from_numpy(episodes.observations).to(self.device))
             weights = rarity_weights(points, episodes.lengths, self.anchors, np.arange(len(weights)) >= whole)
         if self.config.branches.chained:
-            weights *= episodes.returns > self._recorded_from(episodes.source_row[episodes.starts])
+            weights *= self._improve(episodes)
         return Harvest(episodes, weights, self.tally, self.blocked_errors)
+
+    def _improve(self, episodes: Episodes) -> np.ndarray:
+        if not self.by_actor:
+            return episodes.returns > self._recorded_from(episodes.source_row[episodes.starts])
+        # From mid-episode any chain would beat what is left of the recording, so it must match the best whole ones.
+        good = np.quantile(self.episode_returns, GOOD_QUANTILE)
+        return (episodes.returns >= good) & (episodes.returns > self.episode_returns.min())
 
     def _recorded_from(self, rows: np.ndarray) -> np.ndarray:
         """What the recording earned from each row, in no more steps than a chain may take."""

@@ -90,4 +90,14 @@ def delta_unit(models: Generator, experience: Experience, gamma: float, operatio
     q, reward = (part[:, 0].contiguous() for part in (q_values, window.rewards))
     candidates = Candidates(q, reward, rewards, later_q, terminals, torch.zeros_like(q[:, None]))
     errors, _ = operations.filter()(candidates, gamma, math.inf)
-    return max(float(errors.std(correction=0)), 1e-4 * float(models.scales.return_unit))
+    return max(float(errors.std(correction=0)), least_delta_unit(models.scales))
+
+
+def least_delta_unit(scales: Scales) -> float:
+    return 1e-4 * float(scales.return_unit)
+
+
+def typical(padded: Tensor, quantile: float) -> float:
+    """A quantile of the values that are not padding."""
+    values = padded[padded > 0]
+    return float(values.quantile(quantile, interpolation="lower")) if len(values) else 0.0

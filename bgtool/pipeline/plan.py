@@ -10,6 +10,7 @@ import numpy as np
 from bgtool.branches.calibration import Calibration
 from bgtool.config import Config
 from bgtool.data.dataset import Dataset, Episodes
+from bgtool.randomness import golden_places
 
 CHAIN_ROWS_PER_ORIGINAL = 3
 LEAST_SHARE = 0.02
@@ -33,7 +34,7 @@ class Plan:
     most_rows: int
 
 
-def make_plan(config: Config, calibration: Calibration, original_rows: int, from_resets: bool) -> Plan:
+def make_plan(config: Config, calibration: Calibration, original_rows: int, from_resets: bool, by_actor: bool) -> Plan:
     branches, limit = config.branches, calibration.episode_limit
     if branches.chained:
         # A reset is what evaluation starts from. Elsewhere a recorded step would only teach a step astray.
@@ -46,9 +47,10 @@ def make_plan(config: Config, calibration: Calibration, original_rows: int, from
     length = min(length, limit - prefix)
     rows = branches.rows or max(rows, prefix + length)
     unique, stops_short = min(branches.unique_rows, rows), prefix + length < limit
-    # Where an episode may start anywhere, whole chains show too little of how to set off.
+    # Where an episode may start anywhere, whole chains show too little of how to set off. And where an actor's
+    # first steps look like the recorded ones, they must outnumber those, or a DT goes the recorded way.
     opening = math.ceil(limit / OPENINGS_PER_LIMIT)
-    wanted = branches.chained and not from_resets and not stops_short
+    wanted = branches.chained and (by_actor or not from_resets) and not stops_short
     opening_rows = int(min(branches.openings * unique, unique / 2 / opening)) * opening if wanted else 0
     orders = Order("chains", length, unique - opening_rows), Order("openings", opening, opening_rows)
     return Plan(*orders, prefix, stops_short, rows)
@@ -62,13 +64,12 @@ def sequence(lengths: np.ndarray, weights: np.ndarray, plan: Plan, exact: bool) 
     """
     rows = plan.most_rows
     if not exact:
-        rows = min(max(round(rows * np.mean(weights > 0)), lengths.sum()), rows)
+        rows = min(max(round(rows * np.average(weights > 0, weights=lengths)), lengths.sum()), rows)
     weights = weights if weights.any() else np.ones(len(weights))
     order, ends = np.arange(len(lengths)), np.cumsum(weights) / weights.sum()
     while (missing := rows - lengths[order].sum()) > 0:
-        # Steps of the golden ratio keep any stretch of the repeats close to the weights.
         count = math.ceil(missing / np.average(lengths, weights=weights))
-        places = np.arange(len(order), len(order) + count) * (5**0.5 - 1) / 2 % 1
+        places = golden_places(len(order), len(order) + count)
         order = np.append(order, np.searchsorted(ends[:-1], places, "right"))
     sizes = np.diff(np.minimum(np.cumsum(lengths[order]), rows), prepend=0)
     written = sizes > 0 if exact else sizes == lengths[order]

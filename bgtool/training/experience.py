@@ -7,6 +7,7 @@ from torch import Tensor
 from bgtool.data.dataset import Dataset
 from bgtool.data.windows import returns_to_go, steps_around
 from bgtool.models.steps import Steps
+from bgtool.randomness import golden_places
 
 HELD_OUT_EVERY = 20
 LONGEST_HELD_OUT_BLOCK = 256
@@ -56,8 +57,8 @@ def draw(pool: Tensor, count: int) -> Tensor:
 
 
 def evenly(pool: Tensor, most: int) -> Tensor:
-    """At most `most` of the pool, spread over all of it. The golden ratio avoids any period in the data."""
+    """At most `most` of the pool, spread over all of it."""
     if len(pool) <= most:
         return pool.long()
-    places = torch.arange(most, dtype=torch.float64, device=pool.device) * (5**0.5 - 1) / 2 % 1
+    places = torch.from_numpy(golden_places(0, most)).to(pool.device)
     return pool[(places * len(pool)).long()].long()

@@ -9,7 +9,9 @@ from bgtool.training.experience import Experience, evenly
 SAMPLE_ROWS = 200_000
 MOST_REWARD_LEVELS = 16
 SLOW_SHARE = 0.35  # A slow column moves less than this share of its deviation over a branch.
+DRIFT_EXPONENT = 0.75  # Change grows with time to the power 0.5 in a random walk, and 1 on a straight line.
 MOST_SLOW_COLUMNS = 4
+CLIPPED_SHARE = 0.001  # of the rows, on the very ends of a column's range
 ROWS_AT_ONCE = 1 << 20
 
 
@@ -48,14 +50,18 @@ def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales
     change_std = torch.stack([change.square().mean(0).sqrt() for change in changes])
     change_std = torch.where(moving & (change_std > 0), change_std, state_std)
     pace = change_std[-1] / state_std
+    # A column that only sways, such as a tilt, would widen the slow columns' radius until walls fit inside it.
+    pace = pace.masked_fill(change_std[-1] < horizon**DRIFT_EXPONENT * change_std[0], torch.inf)
     slow = pace.argsort(stable=True)[: min(int((pace < SLOW_SHARE).sum()), MOST_SLOW_COLUMNS)]
     reward_range = torch.stack(steps.rewards.aminmax())
     return_range = _return_range(steps.rewards, steps.terminals, gamma)
+    low, high = steps.states.amin(0), steps.states.amax(0)
     statistics = {
         "state_mean": states.mean(0),
         "state_std": state_std,
-        "state_low": steps.states.amin(0),
-        "state_high": steps.states.amax(0),
+        "state_low": low,
+        "state_high": high,
+        "clipped": ((states == low) | (states == high)).sum(0) > max(CLIPPED_SHARE * len(states), 2),
         "moving": moving.float(),
         "change_std": change_std,
         "slow_columns": slow,

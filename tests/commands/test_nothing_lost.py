@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from bgtool.pipeline import harvest
 from bgtool.training import loop
 from bgtool.training.world_loss import WorldLoss
 
-SAMPLES = Path(__file__).parent / "samples" / "format-1"
+SAMPLES = Path(__file__).parent / "samples"
 
 
 def interrupt_after(monkeypatch, module, saves):
@@ -45,6 +46,17 @@ def test_fit_resumes_to_the_same_weights(maze, folder, monkeypatch, saves):
     bgtool.fit(maze.data, "run", preset="smoke")
     assert Path("run/models.safetensors").read_bytes() == (maze.run / "models.safetensors").read_bytes()
     assert sorted(path.name for path in folder.iterdir()) == [".bgtool", "run"]
+
+
+def test_an_actors_practice_resumes_to_the_same_weights(maze, folder, monkeypatch):
+    fit = partial(bgtool.fit, maze.data, preset="smoke", config={"actor": {"above_error": 0, "steps": 60}})
+    assert fit("unbroken")["proposer"] == "actor"
+    interrupt_after(monkeypatch, loop, 8)
+    with pytest.raises(KeyboardInterrupt):
+        fit("resumed")
+    assert list(Path(".resumed.work").glob("actor-*"))
+    fit("resumed")
+    assert Path("resumed/models.safetensors").read_bytes() == Path("unbroken/models.safetensors").read_bytes()
 
 
 def test_expand_resumes_to_the_same_arrays(maze, folder, monkeypatch, capsys):
@@ -161,17 +173,20 @@ def test_a_nan_loss_stops_the_run_and_names_the_model(maze, folder, monkeypatch)
     assert not Path("run").exists()
 
 
-def test_a_run_and_a_policy_of_format_1_open(folder):
-    assert bgtool.expand(SAMPLES / "run", "out.hdf5", rows=100)["added_rows"] == 100
-    assert bgtool.evaluate(SAMPLES / "policy", episode_limit=5)["env"] == "maze2d-umaze"
+@pytest.mark.parametrize("version", range(1, store.FORMAT_VERSION + 1))
+def test_a_run_and_a_policy_of_each_format_open(folder, version):
+    stored = SAMPLES / f"format-{version}"
+    assert bgtool.expand(stored / "run", "out.hdf5", rows=100)["added_rows"] == 100
+    assert Path(bgtool.report(stored / "run", data="out.hdf5", policy=stored / "policy")["report"]).exists()
+    assert bgtool.evaluate(stored / "policy", episode_limit=5)["env"] == "maze2d-umaze"
 
 
 def test_a_newer_or_damaged_run_is_refused(folder):
-    shutil.copytree(SAMPLES, "copy")
+    shutil.copytree(SAMPLES / "format-1", "copy")
     weights, manifest = Path("copy/run/models.safetensors"), Path("copy/run/run.json")
     weights.write_bytes(weights.read_bytes()[:-9])
     with pytest.raises(BgtoolError, match="damaged"):
         bgtool.expand("copy/run")
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
     with pytest.raises(BgtoolError, match="Upgrade"):
         bgtool.expand("copy/run")

@@ -152,8 +152,10 @@ def test_minari_dict_observations_keep_their_goal_and_score_in_their_own_env(fol
 
 
 @pytest.mark.parametrize(("name", "rows"), [("door-v0_demos_clipped.hdf5", 6729), ("minari/D4RL/door/human-v2", 6729)])
-def test_real_files_fit_and_expand(sample_data, folder, name, rows):
-    assert bgtool.fit(sample_data / "real" / name, preset="smoke")["held_out_error"] < 2
+@pytest.mark.parametrize("above_error", [0, np.inf])
+def test_real_files_fit_and_expand(sample_data, folder, name, rows, above_error):
+    config = {"actor": {"above_error": above_error}}
+    assert bgtool.fit(sample_data / "real" / name, preset="smoke", config=config)["held_out_error"] < 2
     added = bgtool.expand(out="out.hdf5")["added_rows"]
     assert load("out.hdf5")["observations"].shape == (rows + added, 39)
 
@@ -215,8 +217,10 @@ def test_bench_gives_a_ratio_for_each_kernel(folder):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_stages_run_on_a_gpu_with_its_kernels(folder):
-    bgtool.fit(save("walk.hdf5", corridor()), preset="smoke", device="cuda")
+@pytest.mark.parametrize("above_error", [0, np.inf])
+def test_the_stages_run_on_a_gpu_with_its_kernels(folder, above_error):
+    config = {"actor": {"above_error": above_error}}
+    bgtool.fit(save("walk.hdf5", corridor()), preset="smoke", device="cuda", config=config)
     assert bgtool.expand(out="first.hdf5")["backends"]["filter"] == "CUDA"
     bgtool.expand(out="second.hdf5")
     assert_same_arrays("first.hdf5", "second.hdf5")

@@ -10,6 +10,7 @@ from toys import added_episodes, corridor
 
 import bgtool
 from bgtool.config import merged
+from bgtool.data.dataset import Dataset
 from bgtool.pipeline.run import Run
 
 ARRAYS = corridor(400)
@@ -19,8 +20,11 @@ BRIEF = {
     "value": {"steps": 300, "batch": 256, "scouts": 200, "refit_steps": 200},
     "denoiser": {"steps": 200, "batch": 64},
     "world": {"steps": 400, "batch": 256, "learning_rate": 0.01},
+    "fine_world": {"steps": 300, "batch": 256, "learning_rate": 0.01},
+    "actor": {"steps": 100, "batch": 64, "cloning_steps": 100, "above_error": 0.01},
     "branches": {"gated": True, "variants": 8, "anchors": 5000},
 }
+VARIANTS = {"chain": {}, "paper": {"method": "paper"}, "actor": {"actor": {"above_error": 0}}}
 
 
 @pytest.fixture(scope="module")
@@ -28,13 +32,13 @@ def runs(tmp_path_factory):
     home = tmp_path_factory.mktemp("corridor")
     data = save(home / "corridor.hdf5", ARRAYS)
     with contextlib.chdir(home):
-        return {
-            method: bgtool.fit(data, home / method, method=method, config=BRIEF)["run"] for method in ("chain", "paper")
-        }
+        return {name: bgtool.fit(data, home / name, config=merged(BRIEF, own))["run"] for name, own in VARIANTS.items()}
 
 
-def test_chains_are_true_and_beat_the_recordings(runs, folder):
-    record = bgtool.expand(runs["chain"], "out.hdf5", rows=1000)
+@pytest.mark.parametrize("name", ["chain", "actor"])
+def test_chains_are_true_and_beat_the_recordings(runs, folder, name):
+    record = bgtool.expand(runs[name], "out.hdf5", rows=1000, config={"branches": {"openings": 0}})
+    assert ("sampler" in record["backends"]) == (name == "chain")
     episodes = added_episodes("out.hdf5", ROWS)
     assert np.mean([episode["terminals"][-1] for episode in episodes]) > 0.9 > 2 * ARRAYS["terminals"].sum() / 400
     for episode in episodes:
@@ -65,7 +69,7 @@ def test_the_paper_joins_recorded_segments_to_single_branches(runs, folder):
         assert set(episode["rewards"][:-1]) <= {0, 1}
 
 
-@pytest.mark.parametrize("method", ["chain", "paper"])
+@pytest.mark.parametrize("method", VARIANTS)
 def test_the_value_rises_towards_the_goal_within_what_rewards_allow(runs, method):
     value = Run.open(runs[method]).fitted(torch.device("cpu")).models.value
     with torch.no_grad():
@@ -74,18 +78,42 @@ def test_the_value_rises_towards_the_goal_within_what_rewards_allow(runs, method
     assert 0 <= values[0] < 0.5 < values[-1] <= 1
 
 
-def test_when_nothing_passes_the_suggested_delta_works(runs, folder):
+def test_practice_moves_the_actor_towards_the_goal_as_far_as_it_may(runs):
+    actor = Run.open(runs["actor"]).fitted(torch.device("cpu")).models.actor
+    with torch.no_grad():
+        actions = actor(torch.from_numpy(ARRAYS["observations"]))
+    assert actor.noise.item() == pytest.approx(ARRAYS["actions"].std(), rel=0.1)
+    assert 0.5 < (actions.mean().item() - ARRAYS["actions"].mean()) / actor.noise.item() < 1.2
+
+
+def test_an_actor_starts_at_resets_and_mid_episode(runs, folder):
+    bgtool.expand(runs["actor"], "out.hdf5")
+    sources = [episode["infos/source_row"][0] for episode in added_episodes("out.hdf5", ROWS)]
+    assert 0.3 < np.roll(ARRAYS["terminals"] | ARRAYS["timeouts"], 1)[sources].mean() < 0.7
+
+
+def test_an_actor_that_cannot_match_the_best_recordings_is_not_repeated(runs, folder, monkeypatch):
+    monkeypatch.setattr(Dataset, "episode_returns", np.full(400, 2.0))
+    record = bgtool.expand(runs["actor"], "out.hdf5")
+    assert (record["improving_share"], record["added_rows"]) == (0, record["unique_rows"])
+
+
+@pytest.mark.parametrize("name", ["chain", "actor"])
+def test_when_nothing_passes_the_suggested_delta_works(runs, folder, name):
     with pytest.raises(bgtool.BgtoolError, match="Try --delta") as failure:
-        bgtool.expand(runs["chain"], "out.hdf5", delta=1e-9, rows=200)
+        bgtool.expand(runs[name], "out.hdf5", delta=1e-9, rows=200)
     assert [path.name for path in folder.iterdir()] == [".bgtool"]
     suggested = float(str(failure.value).split()[-1].rstrip("."))
-    assert bgtool.expand(runs["chain"], "out.hdf5", delta=suggested, rows=200)["added_rows"] == 200
+    assert bgtool.expand(runs[name], "out.hdf5", delta=suggested, rows=200)["added_rows"] == 200
 
 
-def test_unpredictable_physics_gets_short_chains_and_a_small_share(folder):
-    noise = np.random.default_rng(0).normal(0, 0.03, ROWS).astype("f4")
+@pytest.mark.parametrize(("above_error", "proposer"), [(0.01, "actor"), (np.inf, "denoiser")])
+def test_unpredictable_physics_gets_short_chains_and_a_small_share(folder, above_error, proposer):
+    noise = np.random.default_rng(0).normal(0, 0.1, ROWS).astype("f4")
     noisy = ARRAYS | {"observations": ARRAYS["observations"] + np.outer(noise, [1, 0, 0]).astype("f4")}
-    fitted = bgtool.fit(save("noisy.hdf5", noisy), config=merged(BRIEF, {"value": {"steps": 100}}))
+    config = merged(BRIEF, {"value": {"steps": 100}, "actor": {"above_error": above_error}})
+    fitted = bgtool.fit(save("noisy.hdf5", noisy), config=config)
+    assert fitted["proposer"] == proposer
     assert fitted["trust"] < 0.5
     assert bgtool.expand(out="out.hdf5")["added_rows"] < 0.75 * ROWS
     assert max(len(episode["rewards"]) for episode in added_episodes("out.hdf5", ROWS)) <= 21

@@ -11,9 +11,9 @@ from bgtool.config import resolve
 from bgtool.pipeline import plan
 
 
-def plan_for(rows=None, trust=1.0, original=1_000_000, from_resets=False):
+def plan_for(rows=None, trust=1.0, original=1_000_000, from_resets=False, by_actor=False):
     config = resolve({"preset": "small", "branches": {"rows": rows}})
-    return plan.make_plan(config, Calibration(0.99, 600, trust=trust), original, from_resets)
+    return plan.make_plan(config, Calibration(0.99, 600, trust=trust), original, from_resets, by_actor)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -41,10 +41,11 @@ def test_repeats_follow_the_weights_and_chains_without_any_shrink_the_file():
     assert np.bincount(order).tolist() == pytest.approx([3750, 11250, 1, 1], abs=4)
 
 
-def test_openings_are_few_and_only_where_episodes_may_start_anywhere():
+def test_openings_are_few_and_only_where_episodes_may_start_anywhere_or_an_actor_does():
     openings = plan_for().openings
     assert openings.rows / openings.length == 0.003 * 240_000
     assert plan_for(from_resets=True).openings.rows == 0
+    assert plan_for(from_resets=True, by_actor=True).openings == openings
 
 
 def test_less_trust_means_shorter_chains_and_fewer_rows():

@@ -1,0 +1,143 @@
+"""The actor's two losses: copying the recorded actions, and then doing better than them in the world model."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor, nn
+
+from bgtool.branches.support import Support
+from bgtool.config import ActorConfig
+from bgtool.models.actor import Actor
+from bgtool.models.generator import Generator
+from bgtool.training.experience import Experience, draw, evenly
+
+NOISE_ROWS = 20_000
+LEAST_NOISE = 0.2  # in deviations of the actions: a DT would learn to repeat its last action from anything smoother
+# What the actor must withstand. A DT's copy of it errs the same way for many steps, and so does the world model.
+STATE_NOISE = 0.15  # of a typical step
+SENSING_NOISE = 0.1  # of a column's deviation
+ACTION_BIAS, BIAS_MEMORY = 0.35, 0.8  # in deviations of the actions, and its correlation from one rollout to the next
+# The chance of losing everything: for each typical step beyond a column's range, and each radius beyond the support.
+RANGE_HAZARD, SUPPORT_HAZARD, SLOW_HAZARD = 0.5, 0.05, 0.3
+RANGE_SLACK = 0.2
+RESTARTS = 0.1
+TARGET_RATE, PRICE_RATE = 0.3, 0.05
+CRITIC_STRIDE = 4  # Neighbouring states would teach the value function the same thing.
+
+
+class CloningLoss(nn.Module):
+    def __init__(self, model: Actor, experience: Experience, batch: int) -> None:
+        super().__init__()
+        self.model, self.steps, self.pool, self.batch = model, experience.steps, experience.rows(), batch
+
+    def _squared_errors(self, rows: Tensor) -> Tensor:
+        errors = self.model(self.steps.states[rows]) - self.steps.actions[rows]
+        return (errors / self.model.scales.action_std).square().mean(0)
+
+    def forward(self) -> Tensor:
+        return self._squared_errors(draw(self.pool, self.batch)).mean()
+
+    @torch.no_grad()
+    def noise(self) -> Tensor:
+        errors = self._squared_errors(evenly(self.pool, NOISE_ROWS)).sqrt()
+        return errors.clamp_min(LEAST_NOISE) * self.model.scales.action_std
+
+
+class PracticeLoss(nn.Module):
+    """Short rollouts in the world model. Their returns train V, and the gradients of those returns the actor.
+
+    Each goes on from where the last ended. A price on departing from the cloned actor holds that at `departure`.
+    """
+
+    states: Tensor
+    bias: Tensor
+    log_price: Tensor
+
+    def __init__(
+        self,
+        models: Generator,
+        experience: Experience,
+        support: Support,
+        config: ActorConfig,
+        gamma: float,
+        departure: float,
+    ) -> None:
+        super().__init__()
+        assert models.actor is not None and models.world is not None
+        self.actor, self.value, self.scales = models.actor, models.value, models.scales
+        self.model = nn.ModuleList([self.actor, self.value])
+        self.world, self.clone, self.target = (
+            copy.deepcopy(model).requires_grad_(False) for model in (models.world, self.actor, self.value)
+        )
+        self.recorded, self.pool = experience.steps.states, experience.rows(ahead=1)
+        self.support, self.batch, self.gamma, self.departure = support, config.batch, gamma, departure
+        # A position's deviation spans the whole map, so a branch's reach caps it.
+        spread = torch.minimum(self.scales.state_std, 2 * self.scales.change_std[-1])
+        self.sensing = SENSING_NOISE * spread * self.scales.moving
+        first = evenly(self.pool, self.batch)
+        self.register_buffer("states", self.recorded[first[torch.arange(self.batch) % len(first)]])
+        self.register_buffer("bias", self.recorded.new_zeros(self.batch, self.scales.action_size))
+        self.register_buffer("log_price", self.recorded.new_zeros(()))
+
+    def forward(self) -> Tensor:
+        with torch.no_grad():
+            torch._foreach_lerp_(list(self.target.parameters()), list(self.value.parameters()), TARGET_RATE)
+        path, actions, hazards = self._roll_out()
+        returns, endings = self._returns(path, actions, hazards)
+        loss = self._actor_loss(path[:, 0].detach(), returns[:, 0])
+        alive = (endings > 0.5).cumsum(-1) == (endings > 0.5)
+        loss = loss + self._value_loss(*(part[:, ::CRITIC_STRIDE].detach() for part in (path[:, :-1], returns, alive)))
+        with torch.no_grad():
+            carried = (1 - RESTARTS) * (1 - hazards).prod(-1) * (endings <= 0.5).all(-1)
+            goes_on = torch.rand_like(carried) < carried
+            self.states.copy_(torch.where(goes_on[:, None], path[:, -1], self.recorded[draw(self.pool, self.batch)]))
+            self.bias.mul_(BIAS_MEMORY).add_(torch.randn_like(self.bias), alpha=math.sqrt(1 - BIAS_MEMORY**2))
+        return loss
+
+    def _roll_out(self) -> tuple[Tensor, Tensor, Tensor]:
+        """H + 1 states, and each step's action and hazard."""
+        scales, step = self.scales, self.scales.change_std[0] * self.scales.moving
+        sensing, jolts = torch.randn(2, scales.horizon, *self.states.shape, device=step.device)
+        errors = self.actor.noise * torch.randn(scales.horizon, *self.bias.shape, device=step.device)
+        errors += ACTION_BIAS * scales.action_std * self.bias
+        states, actions, unbounded = [self.states.clone()], [], []
+        for misreading, error, jolt in zip(self.sensing * sensing, errors, STATE_NOISE * step * jolts, strict=True):
+            actions.append(scales.clip_actions(self.actor(states[-1] + misreading) + error))
+            unbounded.append(self.world.step(states[-1], actions[-1]))
+            states.append((unbounded[-1] + jolt).clamp(scales.state_low, scales.state_high))
+        path, reached = torch.stack(states, 1), torch.stack(unbounded, 1)
+
+        # Without this hazard the clamp would be a wall to lean on.
+        beyond = (reached - reached.clamp(scales.state_low, scales.state_high)).abs() / scales.change_std[0]
+        hazards = RANGE_HAZARD * ((beyond - RANGE_SLACK).relu() * ~scales.clipped).sum(-1)
+        hazards = hazards + SLOW_HAZARD * self.support.slow_excess(path[:, :-1].detach())
+        hazards[:, -1] += SUPPORT_HAZARD * self.support.excess(path[:, -1].detach())
+        return path, torch.stack(actions, 1), hazards.clamp_max(1)
+
+    def _returns(self, path: Tensor, actions: Tensor, hazards: Tensor) -> tuple[Tensor, Tensor]:
+        """Each step's return, and its chance of terminating."""
+        scales = self.scales
+        rewards, logits = self.world.outcome(scales.features(path[:, :-1], actions))
+        endings = logits.sigmoid() * scales.terminates
+        rewards = torch.lerp(*rewards.clamp(*scales.reward_range).unbind(-1), endings)
+        returns, discounts = [self.target.value(path[:, -1])], self.gamma * (1 - endings)
+        for step in reversed(range(scales.horizon)):
+            onward = torch.lerp(returns[-1], scales.return_range[0], hazards[:, step])
+            returns.append(rewards[:, step] + discounts[:, step] * onward)
+        return torch.stack(returns[:0:-1], 1), endings
+
+    def _actor_loss(self, starts: Tensor, returns: Tensor) -> Tensor:
+        states = torch.cat([starts, self.recorded[draw(self.pool, 2 * self.batch)]])
+        departure = ((self.actor(states) - self.clone(states)) / self.actor.noise).square().mean()
+        with torch.no_grad():
+            values, spreads = self.target.value_and_spread(starts)
+            share = self.log_price.sigmoid()
+            self.log_price += PRICE_RATE * (departure / self.departure).log().clamp(-1, 1)
+        return torch.lerp(((values - returns) / (spreads + spreads.mean())).mean(), departure, share)
+
+    def _value_loss(self, states: Tensor, returns: Tensor, alive: Tensor) -> Tensor:
+        values, spreads = self.value.value_and_spread(states)
+        precision = self.value.precision(values)
+        errors = (returns - values) / precision
+        return ((errors.square() + 0.1 * (spreads / precision - errors.detach().abs()).square()) * alive).mean()

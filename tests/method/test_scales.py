@@ -1,0 +1,25 @@
+import numpy as np
+import torch
+from data_samples import save
+
+from bgtool.data.read import read_dataset
+from bgtool.training.experience import Experience
+from bgtool.training.statistics import measure_scales
+
+
+def scales_of(*columns):
+    rows = len(columns[0])
+    arrays = {"actions": np.zeros((rows, 1)), "rewards": np.zeros(rows), "terminals": np.zeros(rows, bool)}
+    dataset = read_dataset(save("data.hdf5", arrays | {"observations": np.stack(columns, 1)}))
+    return measure_scales(Experience(dataset, 0.99, torch.device("cpu")), 10, 0.99)
+
+
+def test_a_column_is_slow_if_it_drifts_and_not_if_it_only_sways_about_a_slow_mean(folder):
+    time = np.arange(5000)
+    position = np.sin(time / 300)
+    assert scales_of(position + 0.1 * np.sin(time), position, np.sin(time / 3)).slow_columns.tolist() == [1]
+
+
+def test_a_column_is_clipped_if_rows_pile_up_on_its_bounds(folder):
+    speed = np.convolve(np.random.default_rng(0).normal(size=5000), np.ones(9) / 3, "same")
+    assert scales_of(speed, speed.clip(-2, 2)).clipped.tolist() == [False, True]
