@@ -77,7 +77,7 @@ def resumable(result: Path, identity: str) -> Iterator[Path]:
     """A folder for work towards `result`. It outlives an interruption, and goes once the block has succeeded."""
     work = work_folder(result)
     with exclusive(work):
-        marker = work / f"{identity}.id"
+        marker = work / f"{identity}-{FORMAT_VERSION}.id"
         if marker.exists():
             console.note(f"Resuming the unfinished {result}.")
         else:

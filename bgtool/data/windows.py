@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 LONGEST_WINDOW = np.iinfo(np.int16).max
-ROWS_AT_ONCE = 1 << 20  # Bounds the float64 and int64 temporaries.
+ROWS_AT_ONCE = 1 << 16  # The float64 and int64 temporaries stay in cache.
 
 
 def _spans(ends: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -28,12 +28,12 @@ def steps_around(continues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def returns_to_go(rewards: np.ndarray, episode_ends: np.ndarray, gamma: float = 1.0) -> np.ndarray:
     """The discounted sum of each row's reward and those after it in its episode."""
-    from scipy.signal import lfilter
+    from scipy.linalg.blas import dtbsv
 
     returns = np.empty(len(rewards), np.float32)
     for start, ends in _spans(episode_ends):
-        backwards = rewards[start : start + ends[-1]][::-1].astype(np.float64)
-        onward = np.append(lfilter([1.0], [1.0, -gamma], backwards)[::-1], 0.0)
-        own_end = np.repeat(ends, np.diff(ends, prepend=0))
-        returns[start : start + ends[-1]] = onward[:-1] - gamma ** (own_end - np.arange(ends[-1])) * onward[own_end]
+        # G[t] - γ G[t + 1] = r[t] is a triangular system of two bands, cut at each episode's end.
+        bands, rows = np.full((2, ends[-1]), -gamma, order="F"), slice(start, start + ends[-1])
+        bands[0, ends[:-1]] = 0
+        returns[rows] = dtbsv(1, bands, rewards[rows].astype(np.float64), diag=1, overwrite_x=1)
     return returns

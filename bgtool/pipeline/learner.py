@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from bgtool import console
@@ -73,7 +72,7 @@ class Learner:
         return self.job(name, WorldLoss(model, self.experience, config.batch, watched), config)
 
     def job(self, name: str, loss: Loss, config: Network, steps: int = 0) -> Job:
-        optimizer = Soap(loss.model.parameters(), torch.tensor(config.learning_rate, device=self.device))
+        optimizer = Soap(loss.model.parameters(), config.learning_rate)
         return Job(
             name,
             loss,

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from bgtool.config import DenoiserConfig
+from bgtool.data.windows import ROWS_AT_ONCE
 from bgtool.models.denoiser import Denoiser, preconditioning
 from bgtool.models.scales import Scales
 from bgtool.training.experience import Experience, draw
@@ -17,7 +18,7 @@ class DenoiserLoss(nn.Module):
         self.model, self.scales, self.experience, self.config = model, scales, experience, config
         # Past a terminal the window repeats the terminal step, which generation cuts off.
         pool = experience.rows(ahead=config.horizon, held_out=False, or_terminal=True)
-        self.pool = pool[experience.ahead[pool] > 0]
+        self.pool = torch.cat([some[experience.ahead[some] > 0] for some in pool.split(ROWS_AT_ONCE)])
 
     def forward(self) -> Tensor:
         config, scales = self.config, self.scales

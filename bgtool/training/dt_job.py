@@ -9,13 +9,13 @@ from torch import Tensor
 from bgtool.backends.dispatch import Gradients
 from bgtool.config import LONGEST_EPISODE, DtConfig
 from bgtool.data.dataset import Dataset
-from bgtool.data.windows import returns_to_go
+from bgtool.data.windows import ROWS_AT_ONCE, returns_to_go
 from bgtool.models.decision_transformer import Context
 from bgtool.models.policy import Policy
 from bgtool.randomness import seeded
 from bgtool.training.loop import Job
-
-STATISTICS_ROWS = 1 << 20
+from bgtool.training.optimizer import AdamW
+from bgtool.training.statistics import column_range
 
 
 class DtData:
@@ -27,10 +27,10 @@ class DtData:
         self.states, self.actions, self.returns, self.bounds = (torch.from_numpy(array).to(device) for array in arrays)
         self.longest = int(dataset.episode_lengths.max())
         self.device = device
-        chunks = self.states.split(STATISTICS_ROWS)
+        chunks = self.states.split(ROWS_AT_ONCE)
         mean = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / len(dataset)
         variance = torch.stack([(chunk - mean).square().sum(0) for chunk in chunks]).sum(0) / len(dataset)
-        low, high = self.actions.aminmax(dim=0)
+        low, high = column_range(self.actions)
         self.statistics = {
             "state_mean": mean.float(),
             "state_std": torch.where(variance > 0, variance.sqrt(), 1).float(),
@@ -57,18 +57,11 @@ def new_policy(data: DtData, config: DtConfig, return_scale: float, episode_limi
 def dt_job(
     name: str, policy: Policy, data: DtData, gradients: Gradients, config: DtConfig, seed: int, folder: Path
 ) -> Job:
-    parameters = list(policy.parameters())
-    optimizer = torch.optim.AdamW(
-        parameters,
-        lr=torch.tensor(config.learning_rate, device=data.device),
-        weight_decay=config.weight_decay,
-        fused=True,
-        capturable=data.device.type == "cuda",
-    )
+    optimizer = AdamW(policy.parameters(), config.learning_rate, config.weight_decay)
 
     def step() -> Tensor:
         loss = gradients(*data.batch(policy, config.batch))
-        torch.nn.utils.clip_grad_norm_(parameters, config.gradient_clip, foreach=True)
+        torch.nn.utils.clip_grad_norm_(optimizer.parameters, config.gradient_clip, foreach=True)
         optimizer.step()
         return loss
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from bgtool.data.dataset import Dataset
-from bgtool.data.windows import returns_to_go, steps_around
+from bgtool.data.windows import ROWS_AT_ONCE, returns_to_go, steps_around
 from bgtool.models.steps import Steps
 from bgtool.randomness import golden_places
 
@@ -20,24 +20,27 @@ class Experience:
 
         self.device = device
         self.steps = Steps(*map(moved, (dataset.observations, dataset.actions, dataset.rewards, dataset.terminals)))
-        self.behind, self.ahead = map(moved, steps_around(dataset.continues))
-        self.modelled = moved(dataset.modelled)
-        self.timeouts = moved(dataset.timeouts)
-        self.returns = moved(returns_to_go(dataset.rewards, dataset.episode_ends, gamma))
+        self._behind, self._ahead = steps_around(dataset.continues)
+        self._modelled, self._ends_in_terminal = dataset.modelled, _ends_in_terminal(dataset)
         # Whole blocks are held out, since neighbouring rows are near copies of each other.
         block = int(np.clip(len(dataset) // (5 * HELD_OUT_EVERY), 1, LONGEST_HELD_OUT_BLOCK))
-        pattern = np.arange(block * HELD_OUT_EVERY) // block == HELD_OUT_EVERY // 2
-        self.held_out = moved(np.resize(pattern, len(dataset)))
-        self._ends_in_terminal = moved(_ends_in_terminal(dataset))
+        self._held_out = np.resize(np.arange(block * HELD_OUT_EVERY) // block == HELD_OUT_EVERY // 2, len(dataset))
+        self.behind, self.ahead, self.modelled, self.held_out, self.timeouts = map(
+            moved, (self._behind, self._ahead, self._modelled, self._held_out, dataset.timeouts)
+        )
+        self.returns = moved(returns_to_go(dataset.rewards, dataset.episode_ends, gamma))
 
     def rows(self, ahead: int = 0, behind: int = 0, held_out: bool | None = None, or_terminal: bool = False) -> Tensor:
         """Modelled rows with that many rows around them; with `or_terminal`, a terminal may cut those ahead short."""
-        enough = self.ahead >= ahead
+        wanted = self._ahead >= ahead
         if or_terminal:
-            enough |= self._ends_in_terminal
-        wanted = self.modelled & enough & (self.behind >= behind)
-        part = wanted if held_out is None else wanted & (self.held_out == held_out)
-        return (part if part.any() else wanted).nonzero()[:, 0].int()  # A tiny dataset can spare no rows.
+            wanted |= self._ends_in_terminal
+        wanted &= self._modelled
+        if behind:
+            wanted &= self._behind >= behind
+        if held_out is not None and (part := wanted & (self._held_out == held_out)).any():
+            wanted = part  # A tiny dataset can spare no rows.
+        return torch.from_numpy(_places(wanted)).to(self.device)
 
     def window(self, rows: Tensor, first: int, last: int) -> Steps:
         """Steps `first` to `last` relative to each row. Beyond its unbroken run, the run's end row repeats."""
@@ -45,6 +48,16 @@ class Experience:
         return self.steps.at(
             rows[:, None] + offsets.clamp(-self.behind[rows, None].long(), self.ahead[rows, None].long())
         )
+
+
+def _places(mask: np.ndarray) -> np.ndarray:
+    """`flatnonzero` as int32, without an int64 copy of it all."""
+    places, filled = np.empty(np.count_nonzero(mask), np.int32), 0
+    for start in range(0, len(mask), ROWS_AT_ONCE):
+        found = np.flatnonzero(mask[start : start + ROWS_AT_ONCE])
+        places[filled : filled + len(found)] = found + start
+        filled += len(found)
+    return places
 
 
 def _ends_in_terminal(dataset: Dataset) -> np.ndarray:

@@ -15,7 +15,7 @@ from bgtool.errors import BgtoolError
 from bgtool.randomness import seeded
 from bgtool.tensors import load_tensors, save_tensors
 from bgtool.training.graphs import graphed
-from bgtool.training.soap import Soap
+from bgtool.training.optimizer import Optimizer
 
 CHUNK = 20  # Steps between reseeding, loss checks and changes of learning rate.
 LOG_EVERY = 5 * CHUNK
@@ -28,7 +28,7 @@ class Job:
 
     name: str
     state: nn.Module  # everything that `step` changes, apart from the optimiser
-    optimizer: torch.optim.Optimizer
+    optimizer: Optimizer
     step: Callable[[], Tensor]
     steps: int
     learning_rate: float
@@ -39,7 +39,7 @@ class Job:
     def tensors(self) -> dict[str, Tensor]:
         """Live views of all that a checkpoint holds."""
         tensors = dict(self.state.state_dict())
-        for index, entries in self.optimizer.state_dict()["state"].items():
+        for index, entries in enumerate(self.optimizer.states):
             tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in entries.items()}
         return tensors
 
@@ -47,12 +47,12 @@ class Job:
         """A short warm-up, then a cosine to zero."""
         middle = min(done + CHUNK / 2, (done + self.steps) / 2) / self.steps
         factor = min(middle / 0.03, 1.0) * (1 + math.cos(math.pi * middle)) / 2
-        for group in self.optimizer.param_groups:
-            group["lr"].fill_(self.learning_rate * factor)
+        self.optimizer.learning_rate.fill_(self.learning_rate * factor)
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
-    optimizer.zero_grad()
+def descend(optimizer: Optimizer, loss: Tensor) -> Tensor:
+    for parameter in optimizer.parameters:
+        parameter.grad = None
     loss.backward()
     optimizer.step()
     return loss.detach()
@@ -68,7 +68,8 @@ def _train_together(jobs: Sequence[Job], device: torch.device) -> None:
     saved = {job.name: load_tensors(job.checkpoint) for job in jobs if job.checkpoint.exists()}
     done = {job.name: int(saved[job.name].pop("done")) if job.name in saved else 0 for job in jobs}
     for job in jobs:
-        _restore(job, saved.get(job.name) or _snapshot(job))
+        if job.name in saved:
+            _restore(job, saved[job.name])
     label = ", ".join(job.name for job in jobs)
     with console.progress(label, sum(job.steps for job in jobs), sum(done.values())) as advance:
         while running := [job for job in jobs if done[job.name] < job.steps]:
@@ -96,8 +97,7 @@ def _run(jobs: Sequence[Job], start: int, stop: int, device: torch.device, advan
                     f"The loss of the {job.name} model became {loss} by step {done + count}. "
                     "Lower its learning_rate in a --config file, and look for extreme values with `bgtool inspect`."
                 )
-            if isinstance(job.optimizer, Soap):
-                job.optimizer.refresh()
+            job.optimizer.refresh()
             if finished or (done + count) % LOG_EVERY == 0:
                 with job.log.open("a") as log:
                     log.write(json.dumps({"model": job.name, "step": done + count, "loss": loss}) + "\n")
@@ -126,8 +126,5 @@ def _snapshot(job: Job) -> dict[str, Tensor]:
 
 def _restore(job: Job, tensors: dict[str, Tensor]) -> None:
     """Set a job's state in place, where a CUDA graph will find it."""
-    if not job.optimizer.state:  # torch's optimisers make their state, all zeros, at the first step.
-        with seeded("warm-up"):
-            job.step()
     for name, tensor in job.tensors().items():
-        tensor.copy_(tensors[name]) if name in tensors else tensor.zero_()
+        tensor.copy_(tensors[name])

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -7,6 +8,8 @@ from bgtool.branches.filter import Candidates, filter_branches
 from bgtool.branches.sampler import heun_sample, noise_levels
 from bgtool.models.denoiser import Denoiser
 from bgtool.randomness import normal, subkeys, uniform
+from bgtool.training.loop import descend
+from bgtool.training.optimizer import AdamW
 from bgtool.training.soap import Soap
 
 
@@ -53,17 +56,25 @@ def regress(make_optimizer):
     torch.manual_seed(0)
     inputs = torch.randn(256, 8) * torch.logspace(0, -2, 8) @ torch.linalg.qr(torch.randn(8, 8)).Q
     targets, layer = inputs @ torch.randn(8, 4), torch.nn.Linear(8, 4, bias=False)
-    optimizer = make_optimizer(layer.parameters(), rate := torch.tensor(0.1))
+    optimizer = make_optimizer(layer.parameters(), 0.1)
     for step in range(300):
-        rate.fill_(0.1 * (1 - step / 300))
-        optimizer.zero_grad()
-        loss = (layer(inputs) - targets).square().mean()
-        loss.backward()
-        optimizer.step()
-        if step % 20 == 0 and isinstance(optimizer, Soap):
+        optimizer.learning_rate.fill_(0.1 * (1 - step / 300))
+        loss = descend(optimizer, (layer(inputs) - targets).square().mean())
+        if step % 20 == 0:
             optimizer.refresh()
     return loss.item()
 
 
 def test_soap_beats_adam_on_an_ill_conditioned_regression():
-    assert regress(Soap) < regress(torch.optim.Adam) / 1.5
+    assert regress(Soap) < regress(partial(AdamW, weight_decay=0.0)) / 1.5
+
+
+def test_adamw_takes_torchs_steps():
+    ours, theirs = (torch.linspace(-1, 1, 12).requires_grad_() for _ in range(2))
+    optimizer, reference = AdamW([ours], 0.1, 0.05), torch.optim.AdamW([theirs], 0.1, weight_decay=0.05)
+    for _ in range(5):
+        descend(optimizer, ours.exp().sum())
+        reference.zero_grad()
+        theirs.exp().sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours, theirs)

@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 import torch
 from data_samples import save
 
 from bgtool.data.read import read_dataset
 from bgtool.training.experience import Experience
-from bgtool.training.statistics import measure_scales
+from bgtool.training.statistics import column_range, measure_scales
 
 
 def scales_of(*columns):
@@ -23,3 +24,9 @@ def test_a_column_is_slow_if_it_drifts_and_not_if_it_only_sways_about_a_slow_mea
 def test_a_column_is_clipped_if_rows_pile_up_on_its_bounds(folder):
     speed = np.convolve(np.random.default_rng(0).normal(size=5000), np.ones(9) / 3, "same")
     assert scales_of(speed, speed.clip(-2, 2)).clipped.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("count", [1, 63, 64, 1000])
+def test_folding_rows_changes_no_columns_range(count):
+    rows = torch.randn(count, 3, generator=torch.Generator().manual_seed(count))
+    assert torch.equal(torch.stack(column_range(rows)), torch.stack([rows.amin(0), rows.amax(0)]))
