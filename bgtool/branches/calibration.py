@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Calibration:
     gamma: float
     episode_limit: int
-    delta_unit: float = 1.0  # the deviation of Eq. 12's error on recorded segments, in reward units
+    delta_unit: float = 1.0  # in reward units: the usual size of Eq. 12's error
     support_radius: float = 0.0
     slow_radius: float = 0.0  # the same for the slow columns alone
     held_out_error: float = 0.0  # the median step error of the world model, or without one of the denoiser

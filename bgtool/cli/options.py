@@ -16,7 +16,7 @@ Episodes = Annotated[int | None, Option(min=1, help="Evaluation episodes.")]
 Delta = Annotated[
     float | None,
     Option(
-        help="The filter's threshold, in deviations of Eq. 12's error on recorded segments. Default: 0.5; inf is off."
+        help="The filter's threshold, in units of Eq. 12's usual error, which fit measures. Default: 0.5; inf is off."
     ),
 ]
 OriginalRows = Annotated[bool, Option("--use-original-rows", help="Take an expanded file, less its added rows.")]

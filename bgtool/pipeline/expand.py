@@ -79,7 +79,7 @@ def expand_run(run: Run, dataset: Dataset, out: Path, config: Config, backends: 
     if branches.spread is not None:
         fitted = fitted._replace(calibration=replace(fitted.calibration, spread=branches.spread))
     raw_delta = branches.delta * fitted.calibration.delta_unit
-    console.note(f"δ = {branches.delta:g} deviations of Eq. 12's recorded error, or {raw_delta:.3g} in reward units.")
+    console.note(f"δ = {branches.delta:g} units of Eq. 12's usual error, or {raw_delta:.3g} in reward units.")
     if not branches.gated:
         console.warn("The quality gates are off, as in the smoke preset: the added rows are good for tests only.")
     identity = digest(run.manifest["identity"], config.seed, branches, config.kernels, backends.device.type)

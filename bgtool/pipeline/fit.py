@@ -93,7 +93,7 @@ def _print_calibration(found: Record, config: Config) -> None:
     if config.branches.chained:
         rows += [
             ("World models' disagreement on chains", f"{found['chain_doubt']:.2%}"),
-            ("Spread of the variants", f"{found['spread']:g}"),
+            *([("Spread of the variants", f"{found['spread']:g}")] if found["proposer"] == "denoiser" else []),
             ("Trust, from 0 to 1", f"{found['trust']:.2f}"),
         ]
     console.table("Fitted", ("", ""), rows)
