@@ -1,6 +1,5 @@
 """The actor's two losses: copying the recorded actions, and then doing better than them in the world model."""
 
-import copy
 import math
 
 import torch
@@ -11,6 +10,7 @@ from bgtool.config import ActorConfig
 from bgtool.models.actor import Actor
 from bgtool.models.generator import Generator
 from bgtool.training.experience import Experience, draw, evenly
+from bgtool.training.value_loss import frozen
 
 NOISE_ROWS = 20_000
 LEAST_NOISE = 0.2  # in deviations of the actions: a DT would learn to repeat its last action from anything smoother
@@ -67,9 +67,7 @@ class PracticeLoss(nn.Module):
         assert models.actor is not None and models.world is not None
         self.actor, self.value, self.scales = models.actor, models.value, models.scales
         self.model = nn.ModuleList([self.actor, self.value])
-        self.world, self.clone, self.target = (
-            copy.deepcopy(model).requires_grad_(False) for model in (models.world, self.actor, self.value)
-        )
+        self.world, self.clone, self.target = frozen(models.world), frozen(self.actor), frozen(self.value)
         self.recorded, self.pool = experience.steps.states, experience.rows(ahead=1)
         self.support, self.batch, self.gamma, self.departure = support, config.batch, gamma, departure
         # A position's deviation spans the whole map, so a branch's reach caps it.
@@ -120,7 +118,8 @@ class PracticeLoss(nn.Module):
         scales = self.scales
         rewards, logits = self.world.outcome(scales.features(path[:, :-1], actions))
         endings = logits.sigmoid() * scales.terminates
-        rewards = torch.lerp(*rewards.clamp(*scales.reward_range).unbind(-1), endings)
+        going_on, final = rewards.clamp(*scales.reward_range).unbind(-1)
+        rewards = torch.lerp(going_on, final, endings)
         returns, discounts = [self.target.value(path[:, -1])], self.gamma * (1 - endings)
         for step in reversed(range(scales.horizon)):
             onward = torch.lerp(returns[-1], scales.return_range[0], hazards[:, step])

@@ -7,9 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from bgtool.branches.operations import Model
 from bgtool.config import ValueConfig
 from bgtool.models.value import ValueFunction
 from bgtool.training.experience import Experience, draw
+
+
+def frozen(model: Model) -> Model:
+    return copy.deepcopy(model).requires_grad_(False)
 
 
 class Backup(NamedTuple):
@@ -48,7 +53,7 @@ class ValueLoss(nn.Module):
 
     def __init__(self, model: ValueFunction, sources: Sequence[Source], config: ValueConfig, gamma: float) -> None:
         super().__init__()
-        self.model, self.target = model, copy.deepcopy(model).requires_grad_(False)
+        self.model, self.target = model, frozen(model)
         self.pools = [(source, source.experience.rows(ahead=1, or_terminal=True)) for source in sources]
         self.taus = torch.cat(
             [torch.full((count,), tau, device=experience.device) for experience, count, tau in sources]
