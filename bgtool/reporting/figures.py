@@ -44,8 +44,9 @@ def branches(recorded: Sequence[np.ndarray], generated: Sequence[np.ndarray], ta
         components = np.linalg.svd((states - mean) / std, full_matrices=False).Vh[:2].T
         components = np.pad(components, ((0, 0), (0, 2 - components.shape[1])))
         recorded, generated = ([(path - mean) / std @ components for path in paths] for paths in (recorded, generated))
+    width = 1.1 if task is not None and task.walls is not None else 0.2  # A gait loops over itself many times.
     axes.add_collection(LineCollection(recorded, colors=RECORDED, linewidths=0.5, alpha=0.45, label="recorded"))
-    axes.add_collection(LineCollection(generated, colors=GENERATED, linewidths=1.1, alpha=0.75, label="generated"))
+    axes.add_collection(LineCollection(generated, colors=GENERATED, linewidths=width, alpha=0.75, label="generated"))
     axes.plot(
         *np.array([path[0] for path in generated]).T, "o", color=GENERATED, markersize=4, label="start of a branch"
     )
