@@ -107,9 +107,9 @@ def test_when_nothing_passes_the_suggested_delta_works(runs, folder, name):
     assert bgtool.expand(runs[name], "out.hdf5", delta=suggested, rows=200)["added_rows"] == 200
 
 
-@pytest.mark.parametrize(("above_error", "proposer"), [(0.01, "actor"), (np.inf, "denoiser")])
-def test_unpredictable_physics_gets_short_chains_and_a_small_share(folder, above_error, proposer):
-    noise = np.random.default_rng(0).normal(0, 0.1, ROWS).astype("f4")
+@pytest.mark.parametrize(("blur", "above_error", "proposer"), [(0.1, 0.01, "actor"), (0.03, np.inf, "denoiser")])
+def test_unpredictable_physics_gets_short_chains_and_a_small_share(folder, blur, above_error, proposer):
+    noise = np.random.default_rng(0).normal(0, blur, ROWS).astype("f4")
     noisy = ARRAYS | {"observations": ARRAYS["observations"] + np.outer(noise, [1, 0, 0]).astype("f4")}
     config = merged(BRIEF, {"value": {"steps": 100}, "actor": {"above_error": above_error}})
     fitted = bgtool.fit(save("noisy.hdf5", noisy), config=config)
