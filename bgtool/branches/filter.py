@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bgtool.models.steps import until_terminal
+
 
 class Candidates(NamedTuple):
     """N branches of H steps for each of G segments. Step t is the segment's last."""
@@ -24,7 +26,7 @@ def filter_branches(candidates: Candidates, gamma: float, delta: float) -> tuple
     """
     segment_q, segment_reward, rewards, q_values, terminals, rank = candidates
     discounts = gamma ** torch.arange(1, rewards.shape[-1] + 1, dtype=rewards.dtype, device=rewards.device)
-    alive = terminals.cumsum(-1) == terminals
+    alive = until_terminal(terminals)
     earned = torch.where(alive, discounts * rewards, 0)
     targets = earned.cumsum(-1) - earned + torch.where(alive, discounts * q_values, 0)
     errors = (segment_q - segment_reward)[:, None] - targets.mean(-1)

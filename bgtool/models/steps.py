@@ -5,6 +5,11 @@ from typing import NamedTuple
 from torch import Tensor
 
 
+def until_terminal(terminals: Tensor) -> Tensor:
+    """True up to the first terminal, that step included."""
+    return terminals.cumsum(-1) == terminals
+
+
 class Steps(NamedTuple):
     states: Tensor  # (..., T, S)
     actions: Tensor  # (..., T, A)
@@ -16,5 +21,4 @@ class Steps(NamedTuple):
 
     @property
     def alive(self) -> Tensor:
-        """True up to the first terminal, that step included."""
-        return self.terminals.cumsum(-1) == self.terminals
+        return until_terminal(self.terminals)

@@ -21,7 +21,6 @@ from bgtool.training.experience import Experience, evenly
 MOST_STARTS = 200_000
 OPENING_STEPS = 20
 VALUED_STARTS = 20_000
-FIRSTS_PER_OTHER_START = 1.0
 
 
 class Grown(NamedTuple):
@@ -55,7 +54,7 @@ def chain_starts(dataset: Dataset, experience: Experience, models: Generator) ->
         models.value.value(experience.steps.states[some]) for some in (rows, evenly(firsts, VALUED_STARTS))
     )
     hopeful = rows[values >= torch.minimum(values.median(), first_values.min())]
-    count = math.ceil(len(hopeful) * FIRSTS_PER_OTHER_START)
+    count = len(hopeful)
     return torch.cat([hopeful, evenly(firsts.repeat(math.ceil(count / len(firsts))), count)])
 
 

@@ -97,7 +97,7 @@ class Learner:
         starts: Tensor | None = None,
         **changes: object,
     ) -> Grown:
-        """Chains that are never written: by default from all over the data. Eq. 12 is off."""
+        """Chains that are never written: by default from all over the data, and with Eq. 12 off."""
         config = self.config.branches.model_copy(update={"delta": math.inf, **changes})
         linker = Linker(self.models, self.anchors, calibration, config, self.backends)
         starts, history = anywhere(self.experience) if starts is None else starts, self.config.denoiser.history

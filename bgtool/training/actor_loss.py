@@ -9,8 +9,9 @@ from bgtool.branches.support import Support
 from bgtool.config import ActorConfig
 from bgtool.models.actor import Actor
 from bgtool.models.generator import Generator
+from bgtool.models.steps import until_terminal
 from bgtool.training.experience import Experience, draw, evenly
-from bgtool.training.value_loss import frozen
+from bgtool.training.value_loss import SPREAD_WEIGHT, follow, frozen, spread_losses
 
 NOISE_ROWS = 20_000
 LEAST_NOISE = 0.2  # in deviations of the actions: a DT would learn to repeat its last action from anything smoother
@@ -79,12 +80,11 @@ class PracticeLoss(nn.Module):
         self.register_buffer("log_price", self.recorded.new_zeros(()))
 
     def forward(self) -> Tensor:
-        with torch.no_grad():
-            torch._foreach_lerp_(list(self.target.parameters()), list(self.value.parameters()), TARGET_RATE)
+        follow(self.target, self.value, TARGET_RATE)
         path, actions, hazards = self._roll_out()
         returns, endings = self._returns(path, actions, hazards)
         loss = self._actor_loss(path[:, 0].detach(), returns[:, 0])
-        alive = (endings > 0.5).cumsum(-1) == (endings > 0.5)
+        alive = until_terminal(endings > 0.5)
         loss = loss + self._value_loss(*(part[:, ::CRITIC_STRIDE].detach() for part in (path[:, :-1], returns, alive)))
         with torch.no_grad():
             carried = (1 - RESTARTS) * (1 - hazards).prod(-1) * (endings <= 0.5).all(-1)
@@ -139,4 +139,4 @@ class PracticeLoss(nn.Module):
         values, spreads = self.value.value_and_spread(states)
         precision = self.value.precision(values)
         errors = (returns - values) / precision
-        return ((errors.square() + 0.1 * (spreads / precision - errors.detach().abs()).square()) * alive).mean()
+        return ((errors.square() + SPREAD_WEIGHT * spread_losses(spreads / precision, errors)) * alive).mean()

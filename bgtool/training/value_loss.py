@@ -12,9 +12,21 @@ from bgtool.config import ValueConfig
 from bgtool.models.value import ValueFunction
 from bgtool.training.experience import Experience, draw
 
+SPREAD_WEIGHT = 0.1
+
 
 def frozen(model: Model) -> Model:
     return copy.deepcopy(model).requires_grad_(False)
+
+
+@torch.no_grad()
+def follow(target: nn.Module, model: nn.Module, rate: float) -> None:
+    torch._foreach_lerp_(list(target.parameters()), list(model.parameters()), rate)
+
+
+def spread_losses(relative_spreads: Tensor, errors: Tensor) -> Tensor:
+    """V's second head learns the size of the first one's errors. Both are in units of V's precision."""
+    return (relative_spreads - errors.detach().abs()).square()
 
 
 class Backup(NamedTuple):
@@ -62,8 +74,7 @@ class ValueLoss(nn.Module):
 
     def forward(self) -> Tensor:
         config, through_q = self.config, self.config.backup_steps == 0
-        with torch.no_grad():
-            torch._foreach_lerp_(list(self.target.parameters()), list(self.model.parameters()), config.target_rate)
+        follow(self.target, self.model, config.target_rate)
         parts = [
             backup(source.experience, draw(pool, source.rows), config.backup_steps or 1, self.gamma)
             for source, pool in self.pools
@@ -80,4 +91,4 @@ class ValueLoss(nn.Module):
         if through_q:
             q_values = self.model.each_q(batch.states, batch.actions)
             loss = loss + ((backed_up[:, None] - q_values) / self.model.precision(q_values)).square().mean()
-        return loss + 0.1 * (spread / precision - errors.detach().abs()).square().mean()
+        return loss + SPREAD_WEIGHT * spread_losses(spread / precision, errors).mean()
