@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from bgtool.envs.batched import BatchedEnv, Step
 from bgtool.envs.layouts import Cell, Layout
-from bgtool.envs.simulator import load_mujoco
+from bgtool.envs.simulator import load_mujoco, with_d4rl_margins
 
 STATE_SIZE, ACTION_SIZE, POSE_SIZE = 29, 8, 15
 CELL_WIDTH, WALL_HEIGHT = 4.0, 2.0
@@ -22,6 +22,11 @@ FRAME_SKIP = 5
 def centres(cells: ArrayLike) -> np.ndarray:
     """The (x, y) of each (row, column)."""
     return np.subtract(cells, START_CELL)[..., ::-1] * CELL_WIDTH
+
+
+def wall_boxes(layout: Layout) -> np.ndarray:
+    middles = centres(layout.cells("#"))
+    return np.hstack([middles - CELL_WIDTH / 2, middles + CELL_WIDTH / 2])
 
 
 def cells_at(positions: np.ndarray) -> list[Cell]:
@@ -46,8 +51,7 @@ class AntMaze:
 
     @property
     def walls(self) -> np.ndarray:
-        middles = centres(self.layout.cells("#"))
-        return np.hstack([middles - CELL_WIDTH / 2, middles + CELL_WIDTH / 2])
+        return wall_boxes(self.layout)
 
     @property
     def goal(self) -> np.ndarray:
@@ -72,14 +76,15 @@ class AntMaze:
         model.actuator_gear[:, 0] = 30
         model.geom_solref[:] = 0.02, 1
         model.geom_solimp[:, :3] = 0.8, 0.8, 0.01
-        return model
+        return with_d4rl_margins(model)
 
     def make(self, count: int) -> "AntMazeEnv":
         return AntMazeEnv(self, count)
 
-    def replay(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def replay(self, states: np.ndarray, actions: np.ndarray, claimed: np.ndarray) -> Step:
         following = Ant(self).step_rows(states, actions)
-        return following, has_reached(following, self.goal).astype(np.float64)
+        reached = has_reached(following, self.goal)
+        return following, reached.astype(np.float64), reached
 
 
 class Ant:

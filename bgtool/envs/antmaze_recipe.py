@@ -6,7 +6,7 @@ import numpy as np
 
 from bgtool.envs.antmaze import POSE_SIZE, Ant, AntMaze, cells_at, centres, draw_goal, has_reached
 from bgtool.envs.layouts import Layout
-from bgtool.envs.policies import Actor
+from bgtool.envs.policies import Behaviour
 
 ACTION_NOISE = 0.2
 HEADING_LENGTH = 10.0  # The walker was trained on goals this far away.
@@ -16,7 +16,7 @@ EPISODES_AT_ONCE = 64
 class Navigator:
     """Steers a batch of ants, each to its own goal."""
 
-    def __init__(self, layout: Layout, walker: Actor, goals: np.ndarray, random: np.random.Generator) -> None:
+    def __init__(self, layout: Layout, walker: Behaviour, goals: np.ndarray, random: np.random.Generator) -> None:
         self._walker, self._goals, self._random = walker, goals, random
         self._goal_cells = cells_at(goals)
         self._routes = [layout.steps_towards(cell) for cell in self._goal_cells]
@@ -37,7 +37,7 @@ class Navigator:
 
 
 def antmaze_episodes(
-    maze: AntMaze, limit: int, walker: Actor, rows: int, random: np.random.Generator, advance: Callable[[int], None]
+    maze: AntMaze, limit: int, walker: Behaviour, rows: int, random: np.random.Generator, advance: Callable[[int], None]
 ) -> Iterator[dict[str, np.ndarray]]:
     """Episodes that hold at least `rows` rows. Each runs to the limit, whether or not it reaches the goal."""
     ant, layout, length = Ant(maze), maze.layout, min(limit, rows)

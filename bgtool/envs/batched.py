@@ -10,6 +10,11 @@ from bgtool.errors import BgtoolError
 Step = tuple[np.ndarray, np.ndarray, np.ndarray]  # Observations, rewards, terminated.
 
 
+def refuse_non_finite(what: str, values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise BgtoolError(f"The env gave a NaN or infinite {what}. Fix the env's own code, or choose another env.")
+
+
 class BatchedEnv(ABC):
     """Up to `count` episodes at once. The caller enforces the episode limit.
 
@@ -19,6 +24,8 @@ class BatchedEnv(ABC):
     def __init__(self, count: int, action_size: int) -> None:
         self.count = count
         self.action_size = action_size
+        self.low, self.high = np.full(action_size, -1.0), np.full(action_size, 1.0)  # Actions are clipped to these.
+        self.truncated = np.zeros(count, bool)  # Which finished episodes the env itself cut short.
         self._states = np.empty((0, 0))
         self._finished = np.empty(0, bool)
 
@@ -28,6 +35,7 @@ class BatchedEnv(ABC):
             raise ValueError(f"Expected 1 to {self.count} seeds, got {len(seeds)}.")
         self._states = np.array([self._start(slot, int(seed)) for slot, seed in enumerate(seeds)], np.float64)
         self._finished = np.zeros(len(seeds), bool)
+        refuse_non_finite("first observation", self._states)
         return self._states.astype(np.float32)
 
     def step(self, actions: np.ndarray) -> Step:
@@ -41,6 +49,8 @@ class BatchedEnv(ABC):
         if len(running):
             step = self._advance(running, self._states[running], actions[running])
             self._states[running], rewards[running], self._finished[running] = step
+            refuse_non_finite("observation", step[0])
+            refuse_non_finite("reward", step[1])
         return self._states.astype(np.float32), rewards, self._finished.copy()
 
     def close(self) -> None:  # noqa: B027 (only some simulators hold anything to release)

@@ -13,11 +13,14 @@ from bgtool.envs.antmaze_recipe import antmaze_episodes
 from bgtool.envs.gym_recipe import gym_episodes
 from bgtool.envs.maze2d import Maze2d
 from bgtool.envs.maze2d_recipe import collect_maze2d, mean_controller_return
-from bgtool.envs.policies import Actor, load_actor
+from bgtool.envs.pointmaze import PointMaze
+from bgtool.envs.pointmaze_recipe import pointmaze_episodes
+from bgtool.envs.policies import Behaviour, RandomActor, load_actor
 from bgtool.envs.tasks import Task
 from bgtool.errors import BgtoolError
 
 Arrays = dict[str, np.ndarray]
+RANDOM = Path("random")  # In place of a policy's file.
 
 
 def collect(
@@ -34,14 +37,26 @@ def collect(
         provenance["observation_keys"] = list(task.observation_keys)
     limit = task.limit or rows
 
-    if isinstance(task.world, Maze2d):
-        if policies:
-            raise BgtoolError("Maze2d data comes from a waypoint controller, not from a policy. Leave out --policy.")
+    if isinstance(task.world, Maze2d | PointMaze) and set(policies) - {RANDOM}:
+        raise BgtoolError(f"{task.name}'s data comes from a waypoint controller, not from weights. Leave out --policy.")
+    if isinstance(task.world, Maze2d) and not policies:
         with console.progress("Collecting", rows) as advance:
             arrays = collect_maze2d(task.world, limit, rows, seed, advance)
         return arrays, provenance | {"source": "recollected with D4RL's recipe"}
+    if isinstance(task.world, PointMaze) and not policies:
+        with console.progress("Collecting", rows) as advance:
+            trips = pointmaze_episodes(task.world, rows, np.random.default_rng(seed), at_most(rows, advance))
+            arrays = join(cut(trips, rows), rows)
+        return arrays, provenance | {"source": "recollected with OGBench's recipe"}
 
-    actors = load_actors(task, policies)
+    if not policies and task.name.endswith("-random"):
+        policies = [RANDOM]
+    if not policies:
+        needed = "a goal-reaching walker" if isinstance(task.world, AntMaze) else "an actor"
+        raise BgtoolError(
+            f"Collecting {task.name} needs the weights of {needed}. Pass --policy FILE, or --policy random."
+        )
+    actors = [load_behaviour(task, path) for path in policies]
     shares = [len(range(index, rows, len(actors))) for index in range(len(actors))]
     with console.progress("Collecting", rows) as advance:
         randoms = np.random.default_rng(seed).spawn(len(actors))
@@ -51,9 +66,13 @@ def collect(
             for episode in cut(play(task, limit, actor, share, random, at_most(share, advance)), share)
         )
         arrays = join(episodes, rows)
+    if isinstance(task.world, Maze2d):  # As in D4RL's files: for the row's own state.
+        arrays["rewards"][:] = task.world.rewards(arrays["observations"])
     return arrays, provenance | {
-        "source": "stand-in collected with " + ", ".join(path.name for path in policies) + "; not D4RL's data",
-        "policies": [{"file": path.name, "sha256": sha256(path)} for path in policies],
+        "source": "stand-in collected with "
+        + ", ".join("random actions" if path == RANDOM else path.name for path in policies)
+        + "; not D4RL's data",
+        "policies": [{"file": path.name, "sha256": sha256(path)} for path in policies if path != RANDOM],
     }
 
 
@@ -64,27 +83,24 @@ def controller_return(task: Task, seeds: Sequence[int]) -> float:
     return mean_controller_return(task.world, task.limit, seeds)
 
 
-def load_actors(task: Task, policies: Sequence[Path]) -> list[Actor]:
-    if not policies:
-        needed = "a goal-reaching walker" if isinstance(task.world, AntMaze) else "an actor"
-        raise BgtoolError(f"Collecting {task.name} needs the weights of {needed}. Pass --policy FILE.")
-    actors = [load_actor(path) for path in policies]
-    for path, actor in zip(policies, actors, strict=True):
-        if (actor.state_size, actor.action_size) != (task.state_size, task.action_size):
-            raise BgtoolError(
-                f"{path} maps {actor.state_size} inputs to {actor.action_size} actions, but {task.name} has "
-                f"{task.state_size} and {task.action_size}. Choose a policy that was trained for this task."
-            )
-    return actors
+def load_behaviour(task: Task, path: Path) -> Behaviour:
+    if path == RANDOM:
+        return RandomActor(task.action_size)
+    actor = load_actor(path)
+    if (actor.state_size, actor.action_size) != (task.state_size, task.action_size):
+        raise BgtoolError(
+            f"{path} maps {actor.state_size} inputs to {actor.action_size} actions, but {task.name} has "
+            f"{task.state_size} and {task.action_size}. Choose a policy that was trained for this task."
+        )
+    return actor
 
 
 def play(
-    task: Task, limit: int, actor: Actor, rows: int, random: np.random.Generator, advance: Callable[[int], None]
+    task: Task, limit: int, actor: Behaviour, rows: int, random: np.random.Generator, advance: Callable[[int], None]
 ) -> Iterator[Arrays]:
     if isinstance(task.world, AntMaze):
         return antmaze_episodes(task.world, limit, actor, rows, random, advance)
-    assert not isinstance(task.world, Maze2d)
-    return gym_episodes(task.world, limit, actor, rows, random, advance)
+    return gym_episodes(task, limit, actor, rows, random, advance)
 
 
 def at_most(total: int, advance: Callable[[int], None]) -> Callable[[int], None]:

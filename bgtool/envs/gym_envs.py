@@ -1,24 +1,25 @@
 """Gymnasium environments as tasks: the locomotion ones, any registered id, and a Minari dataset's own."""
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bgtool.data.nested import leaves
 from bgtool.envs.batched import BatchedEnv, Step
-from bgtool.envs.simulator import load_mujoco
+from bgtool.envs.gym_states import ANGLES, Setter, find_setter, set_planar
+from bgtool.envs.simulator import load_mujoco, with_d4rl_margins
 from bgtool.errors import BgtoolError
 
-# These bodies move in a plane, and observe all of qpos and qvel but the distance that they have covered.
-PLANAR_BODIES = tuple(f"gymnasium.envs.mujoco.{body}_v" for body in ("hopper", "walker2d", "half_cheetah"))
-# Hopper and Walker2d report any higher speed as this one.
-SPEED_CLIP = 10.0
+# Packages that register envs, by how those ids begin. A fixed list, since an id may come from a file.
+ENV_PACKAGES = {"gym_pusht/": "gym_pusht"}
 
 
 class CannotMake(BgtoolError):
@@ -30,20 +31,40 @@ def register_robotics() -> None:
         import_module("gymnasium_robotics")
 
 
+def register(env_id: str) -> str:
+    """Import what registers this id, and return its name in the registry. A `module:Env-v0` must be the user's."""
+    import gymnasium
+
+    module, _, name = env_id.rpartition(":")
+    if module:
+        if (here := str(Path.cwd())) not in sys.path:
+            sys.path.append(here)  # Last, so that no file there hides an installed package.
+        try:
+            import_module(module)
+        except ModuleNotFoundError as error:
+            if error.name != module:
+                raise
+            raise ImportError(f"{error}. Install it, or run bgtool in the folder that holds {module}.py") from None
+    elif name not in gymnasium.registry:
+        if package := next((package for start, package in ENV_PACKAGES.items() if name.startswith(start)), None):
+            import_module(package)
+        else:
+            register_robotics()
+    return name
+
+
 @dataclass(frozen=True)
 class Registered:
-    """Makes the env with this id. Gymnasium imports the module of a `module:Env-v0`, so the id must be the user's."""
+    """Makes the env with this id. The module of a `module:Env-v0` is imported, so such an id must be the user's."""
 
     env_id: str
 
     def __call__(self, **options: Any) -> Any:
         import gymnasium
 
-        if self.env_id not in gymnasium.registry and ":" not in self.env_id:
-            register_robotics()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")  # D4RL's data needs v4.
-            return gymnasium.make(self.env_id, **options)
+            return gymnasium.make(register(self.env_id), **options)
 
 
 def flatten(observation: Any, keys: Sequence[str]) -> np.ndarray:
@@ -57,11 +78,19 @@ def flatten(observation: Any, keys: Sequence[str]) -> np.ndarray:
 class GymWorld:
     create: Callable[..., Any]
     observation_keys: tuple[str, ...] = ()
-    is_planar: bool = False
+    setter: Setter | None = None
+    is_d4rl: bool = False
+
+    @property
+    def is_planar(self) -> bool:
+        return self.setter is set_planar
 
     def open(self) -> Any:
         load_mujoco()
-        return self.create(max_episode_steps=-1, disable_env_checker=True)
+        env = self.create(max_episode_steps=-1, disable_env_checker=True)
+        if self.is_d4rl:
+            with_d4rl_margins(env.unwrapped.model)
+        return env
 
     def make(self, count: int) -> "GymEnv":
         return GymEnv(self, count)
@@ -70,22 +99,22 @@ class GymWorld:
         with closing(self.open()) as env:
             return env.unwrapped.model
 
-    def replay(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Next states and rewards of a planar body; NaN for a row whose clipped speeds hide its true state."""
+    def replay(self, states: np.ndarray, actions: np.ndarray, claimed: np.ndarray) -> Step:
+        """NaN for a row whose observation hides its true state."""
+        assert self.setter is not None
         following, rewards = np.full(states.shape, np.nan), np.full(len(states), np.nan)
+        ends, keys = np.zeros(len(states), bool), self.observation_keys or ("",)
         with closing(self.open()) as env:
-            body = env.unwrapped
-            poses, speeds = planar_poses(states), states[:, states.shape[1] // 2 :]
-            clips_speeds = "half_cheetah" not in type(body).__module__
-            for row in np.flatnonzero(~(clips_speeds & (np.abs(speeds) >= SPEED_CLIP).any(1))):
-                body.set_state(poses[row], speeds[row])
-                following[row], rewards[row], *_ = body.step(np.clip(actions[row], -1, 1))
-        return following, rewards
-
-
-def planar_poses(states: np.ndarray) -> np.ndarray:
-    """The qpos of each observation, placed at distance 0."""
-    return np.pad(states[:, : states.shape[1] // 2], ((0, 0), (1, 0)))
+            body, first = env.unwrapped, leaves(env.reset(seed=0)[0])
+            cuts = np.cumsum([np.size(first[key]) for key in keys])[:-1]
+            for row, action in enumerate(np.clip(actions, env.action_space.low, env.action_space.high)):
+                here, there = (dict(zip(keys, np.split(each[row], cuts), strict=True)) for each in (states, claimed))
+                if self.setter(body, here, action, there):
+                    observation, rewards[row], ends[row], *_ = body.step(action)
+                    following[row] = flatten(observation, self.observation_keys)
+        for column in ANGLES.get(self.setter, ()):
+            following[:, column] += 2 * np.pi * np.rint((claimed - following)[:, column] / (2 * np.pi))
+        return following, rewards, ends
 
 
 @dataclass(frozen=True)
@@ -116,14 +145,9 @@ def describe(name: str, create: Callable[..., Any], observation_keys: Sequence[s
         if any(space.shape is None or len(space.shape) > 2 for space in used):
             raise BgtoolError(f"{name} observes {env.observation_space}. Choose an env that observes state vectors.")
         state_size = sum(int(np.prod(space.shape)) for space in used)
-        body = env.unwrapped
-        is_planar = (
-            type(body).__module__.startswith(PLANAR_BODIES)
-            and not env.spec.additional_wrappers
-            and state_size == body.model.nq + body.model.nv - 1
-        )
-        world = GymWorld(create, keys, is_planar)
-        return Description(world, env.spec.max_episode_steps, state_size, int(np.prod(env.action_space.shape)))
+        world = GymWorld(create, keys, find_setter(env, keys, state_size))
+        limit = env.spec.max_episode_steps
+        return Description(world, limit and int(limit), state_size, int(np.prod(env.action_space.shape)))
 
 
 class GymEnv(BatchedEnv):
@@ -133,9 +157,8 @@ class GymEnv(BatchedEnv):
         self._world = world
         self._envs = {0: world.open()}
         self._space = self._envs[0].action_space
+        super().__init__(count, self._space.low.size)
         self.low, self.high = self._space.low.ravel(), self._space.high.ravel()
-        self.truncated = np.zeros(count, bool)  # Which finished episodes the env itself cut short.
-        super().__init__(count, len(self.low))
 
     def close(self) -> None:
         while self._envs:

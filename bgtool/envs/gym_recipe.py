@@ -1,22 +1,22 @@
-"""Episodes of an actor in a Gymnasium env, as D4RL recorded its locomotion data."""
+"""Episodes of an actor in a task's env, as D4RL recorded its locomotion data."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import numpy as np
 
-from bgtool.envs.gym_envs import GymWorld
-from bgtool.envs.policies import Actor
+from bgtool.envs.policies import Behaviour
+from bgtool.envs.tasks import Task
 
 EPISODES_AT_ONCE = 64
 
 
 def gym_episodes(
-    world: GymWorld, limit: int, actor: Actor, rows: int, random: np.random.Generator, advance: Callable[[int], None]
+    task: Task, limit: int, actor: Behaviour, rows: int, random: np.random.Generator, advance: Callable[[int], None]
 ) -> Iterator[dict[str, np.ndarray]]:
     """Whole episodes that hold at least `rows` rows. A batch runs to its end, so short ones aren't favoured."""
     done, typical_length = 0, float(limit)
-    with closing(world.make(EPISODES_AT_ONCE)) as env:
+    with closing(task.make(EPISODES_AT_ONCE)) as env:
         while done < rows:
             count = int(np.clip((rows - done) / typical_length, 1, EPISODES_AT_ONCE))
             states = [env.reset(random.integers(2**63, size=count).tolist())]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bgtool.envs.batched import BatchedEnv, Step
 from bgtool.envs.layouts import Layout
-from bgtool.envs.simulator import load_mujoco
+from bgtool.envs.simulator import load_mujoco, with_d4rl_margins
 
 TOP_SPEED = 5.0
 GOAL_RADIUS = 0.5
@@ -68,9 +68,9 @@ class Maze2d:
     def make(self, count: int) -> "Maze2dEnv":
         return Maze2dEnv(self, count)
 
-    def replay(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Next states, and rewards as the files have them: for the row's own state."""
-        return Ball(self).step_rows(states, actions), self.rewards(states)
+    def replay(self, states: np.ndarray, actions: np.ndarray, claimed: np.ndarray) -> Step:
+        """Rewards are as the files have them: for the row's own state."""
+        return Ball(self).step_rows(states, actions), self.rewards(states), np.zeros(len(states), bool)
 
 
 class Ball:
@@ -79,7 +79,7 @@ class Ball:
     def __init__(self, maze: Maze2d) -> None:
         mujoco = load_mujoco()
         walls = "".join(f'<geom type="box" size="0.5 0.5 0.2" pos="{x} {y} 0"/>' for x, y in maze.wall_centres)
-        self._model = mujoco.MjModel.from_xml_string(MODEL.format(walls=walls))
+        self._model = with_d4rl_margins(mujoco.MjModel.from_xml_string(MODEL.format(walls=walls)))
         self._data = data = mujoco.MjData(self._model)
         self._step = mujoco.mj_step
         self._views = data.qpos.data, data.qvel.data, data.ctrl.data  # Memory views index faster than arrays.

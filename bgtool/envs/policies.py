@@ -60,6 +60,23 @@ class Actor:
         return (np.add(high, low) + np.subtract(high, low) * np.tanh(mean + np.exp(log_std) * noise)) / 2
 
 
+class RandomActor:
+    """Uniform within the env's bounds, and standard normal where it has none."""
+
+    def __init__(self, action_size: int) -> None:
+        self._action_size = action_size
+
+    def sample(
+        self, states: np.ndarray, random: np.random.Generator, low: ArrayLike = -1.0, high: ArrayLike = 1.0
+    ) -> np.ndarray:
+        shape, bounded = (len(states), self._action_size), np.isfinite(low) & np.isfinite(high)
+        uniform = random.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)
+        return np.where(bounded, uniform, np.clip(random.standard_normal(shape), low, high))
+
+
+Behaviour = Actor | RandomActor
+
+
 def load_actor(path: Path) -> Actor:
     with open_file(path) as container:
         prefix = D4RL_GROUP if D4RL_GROUP + "fc0/weight" in container.arrays else ""

@@ -9,7 +9,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from bgtool.envs.antmaze import POSE_SIZE, AntMaze
-from bgtool.envs.gym_envs import GymWorld, planar_poses
+from bgtool.envs.gym_envs import GymWorld
+from bgtool.envs.gym_states import planar_poses
 from bgtool.envs.simulator import load_mujoco
 from bgtool.envs.tasks import Task, resolve_task
 

@@ -15,7 +15,9 @@ from bgtool.envs import antmaze, layouts, minari_env
 from bgtool.envs.antmaze import AntMaze
 from bgtool.envs.batched import BatchedEnv
 from bgtool.envs.gym_envs import CannotMake, GymWorld, Registered, describe
+from bgtool.envs.gym_states import set_planar
 from bgtool.envs.maze2d import Maze2d
+from bgtool.envs.pointmaze import PointMaze
 from bgtool.errors import BgtoolError
 
 MILLION = 1_000_000
@@ -28,13 +30,15 @@ class Task:
     limit: int | None
     state_size: int
     action_size: int
-    reference: tuple[float, float] | None  # The returns that score 0 and 100.
-    world: Maze2d | AntMaze | GymWorld = field(repr=False, compare=False)
+    reference: tuple[float, float] | None  # The returns (on OGBench, the successes) that score 0 and 100.
+    world: Maze2d | AntMaze | PointMaze | GymWorld = field(repr=False, compare=False)
     rows: int = MILLION  # The size of a collected dataset, by default.
 
-    def score(self, returns: ArrayLike) -> Any:
+    def score(self, returns: ArrayLike, limit: int | None = None) -> Any:
         """Normalised scores in the shape of `returns`, never clipped; raw returns where there is no reference."""
         returns = np.asarray(returns, np.float64)[()]
+        if isinstance(self.world, PointMaze):  # Only an episode that reaches the goal has a step that costs nothing.
+            return 100.0 * (returns > -(limit or self.limit or 0))
         if self.reference is None:
             return returns
         low, high = self.reference
@@ -42,6 +46,10 @@ class Task:
 
     def make(self, count: int) -> BatchedEnv:
         return self.world.make(count)
+
+    @property
+    def can_replay(self) -> bool:
+        return not isinstance(self.world, GymWorld) or self.world.setter is not None
 
     @property
     def walls(self) -> np.ndarray | None:
@@ -74,8 +82,26 @@ def antmaze_tasks() -> Iterator[Task]:
         ("umaze-diverse", 700, AntMaze(layouts.ANT_UMAZE, many_starts=True, many_goals=True)),
         ("medium-play", 1000, AntMaze(layouts.MEDIUM, many_starts=True)),
         ("medium-diverse", 1000, AntMaze(layouts.MEDIUM, many_starts=True, many_goals=True)),
+        ("large-play", 1000, AntMaze(layouts.LARGE, many_starts=True)),
+        ("large-diverse", 1000, AntMaze(layouts.LARGE, many_starts=True, many_goals=True)),
     ):
         yield Task(f"antmaze-{name}", limit, antmaze.STATE_SIZE, antmaze.ACTION_SIZE, (0.0, 1.0), maze)
+
+
+# Each task's start cell and goal cell.
+POINTMAZE_ROUTES = {
+    "medium": [((1, 1), (6, 6)), ((6, 1), (1, 6)), ((5, 3), (4, 2)), ((6, 5), (6, 1)), ((2, 6), (1, 1))],
+    "large": [((1, 1), (7, 10)), ((5, 4), (7, 1)), ((7, 4), (1, 10)), ((3, 8), (5, 4)), ((1, 1), (5, 4))],
+    "giant": [((1, 1), (10, 14)), ((1, 14), (10, 1)), ((8, 14), (1, 1)), ((8, 3), (5, 12)), ((5, 9), (3, 8))],
+}
+
+
+def pointmaze_tasks() -> Iterator[Task]:
+    for size, layout in ("medium", layouts.MEDIUM), ("large", layouts.LARGE), ("giant", layouts.GIANT):
+        for recipe, length in ("stitch", 200), ("navigate", 2000 if size == "giant" else 1000):
+            for number, (start, goal) in enumerate(POINTMAZE_ROUTES[size], 1):
+                maze = PointMaze(layout, start, goal, recipe == "stitch", length)
+                yield Task(f"pointmaze-{size}-{recipe}-task{number}", 1000, 2, 2, (0.0, 1.0), maze)
 
 
 def locomotion_tasks() -> Iterator[Task]:
@@ -85,7 +111,7 @@ def locomotion_tasks() -> Iterator[Task]:
         ("Walker2d", 17, 6, (1.629008, 4592.3), 302_000),
     ):
         env_id = f"{body}-v4"
-        world = GymWorld(Registered(env_id), is_planar=True)
+        world = GymWorld(Registered(env_id), setter=set_planar, is_d4rl=True)
         sizes = {"medium-replay": replay_rows, "medium-expert": 2 * MILLION}
         for quality in "medium", "medium-replay", "medium-expert", "expert", "random":
             name, rows = f"{body.lower()}-{quality}", sizes.get(quality, MILLION)
@@ -93,14 +119,21 @@ def locomotion_tasks() -> Iterator[Task]:
         yield Task(env_id, 1000, state_size, action_size, reference, world)
 
 
-BUILTIN_TASKS = {task.name: task for task in (*maze2d_tasks(), *antmaze_tasks(), *locomotion_tasks())}
-PAPER_TASKS = tuple(name for name in BUILTIN_TASKS if re.fullmatch(r"(?!.*dense).*(maze|medium).*", name))
+BUILTIN_TASKS = {
+    task.name: task for task in (*maze2d_tasks(), *antmaze_tasks(), *pointmaze_tasks(), *locomotion_tasks())
+}
+PAPER_TASKS = tuple(
+    name for name in BUILTIN_TASKS if re.fullmatch(r"(?!.*dense|antmaze-large|point).*(maze|medium).*", name)
+)
 STOCK_ANTMAZE_FILES = {
     "ant_maze_u-maze_noisy_multistart_false_multigoal_false": "antmaze-umaze",
     "ant_maze_u-maze_noisy_multistart_true_multigoal_true": "antmaze-umaze-diverse",
     "ant_maze_big-maze_noisy_multistart_true_multigoal_false": "antmaze-medium-play",
     "ant_maze_big-maze_noisy_multistart_true_multigoal_true": "antmaze-medium-diverse",
+    "ant_maze_hardest-maze_noisy_multistart_true_multigoal_false": "antmaze-large-play",
+    "ant_maze_hardest-maze_noisy_multistart_true_multigoal_true": "antmaze-large-diverse",
 }
+OGBENCH_ID = re.compile(r"pointmaze-(\w+)(-stitch|-navigate)?-singletask(-task\d)?(-v0)?")
 
 
 def layout_task(text: str, origin: str) -> Task:
@@ -116,6 +149,8 @@ def builtin_task(name: str) -> Task | None:
     if name.startswith(LAYOUT_PREFIX + "#"):
         return layout_task(name.removeprefix(LAYOUT_PREFIX).replace(",", "\n"), "The env's name")
     plain = name.lower().replace("_", "-")
+    if ogbench := OGBENCH_ID.fullmatch(plain):
+        plain = f"pointmaze-{ogbench[1]}{ogbench[2] or '-navigate'}{ogbench[3] or '-task1'}"
     # Maze2d's v0 tasks have other limits and reference scores than v1.
     suffix = r"(-sparse)?(-v[12])?$" if plain.startswith("maze2d") else r"-v[012]$"
     return BUILTIN_TASKS.get(name) or BUILTIN_TASKS.get(re.sub(suffix, "", plain))

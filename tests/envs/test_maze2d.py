@@ -23,7 +23,7 @@ def test_returns_recorded_in_the_original_env(sample_data, size):
         returns += maze.rewards(states) * (step < oracle["horizon"])
         for layer in "linear1", "linear2", "linear3":
             actions = np.tanh(actions @ oracle[f"{layer}.weight"].T + oracle[f"{layer}.bias"])
-    assert np.abs(returns - oracle["ret"]).sum() <= 1
+    np.testing.assert_array_equal(returns, oracle["ret"])
 
 
 def test_a_free_step_clips_speed_and_action():

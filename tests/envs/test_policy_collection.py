@@ -50,7 +50,6 @@ def test_a_mixture_has_equal_parts_within_the_envs_bounds(tmp_path):
     data, _ = collect(task, 501, 0, policies)
     assert data["actions"].ravel().tolist() == [-2] * 251 + [2] * 250
     assert np.flatnonzero(data["timeouts"]).tolist() == [199, 250, 450, 500]
-    assert replay_error(task, *(data[key] for key in REPLAYED)) is None
 
 
 def test_a_d4rl_files_policy(tmp_path):

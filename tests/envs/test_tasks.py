@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bgtool.envs.collect import RANDOM, collect
+from bgtool.envs.simulator import load_mujoco
 from bgtool.envs.tasks import PAPER_TASKS, builtin_task, resolve_task, task_from_file_name
 from bgtool.errors import BgtoolError
 
@@ -146,3 +148,27 @@ def test_dict_observations_follow_the_given_order():
     np.testing.assert_array_equal(chosen.make(1).reset([3]), default.make(1).reset([3])[:, [4, 5, 6, 7, 2, 3]])
     with pytest.raises(BgtoolError, match="pixels"):
         resolve_task("PointMaze_UMaze-v3", ["pixels"])
+
+
+def test_a_module_in_the_working_directory_and_its_nan_rewards(tmp_path, monkeypatch):
+    (tmp_path / "local_env.py").write_text(
+        "import gymnasium\n"
+        "def make():\n"
+        "    return gymnasium.wrappers.TransformReward(gymnasium.make('Pendulum-v1'), lambda _: float('nan'))\n"
+        "gymnasium.register('Local-v0', make, max_episode_steps=7)\n"
+    )
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    with pytest.raises(BgtoolError, match=r"folder that holds local_env\.py"):
+        resolve_task("local_env:Local-v0")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BgtoolError, match="env gave a NaN or infinite reward"):
+        collect(resolve_task("local_env:Local-v0"), 5, 0, [RANDOM])
+
+
+@pytest.mark.parametrize(("name", "margin"), [("antmaze-large-play", 0.01), ("hopper-medium", 0.001)])
+def test_contacts_have_d4rls_margin(name, margin):
+    mujoco, model = load_mujoco(), resolve_task(name).world.model()
+    data = mujoco.MjData(model)
+    while not data.ncon:
+        mujoco.mj_step(model, data)
+    np.testing.assert_allclose(data.contact.includemargin, margin)
