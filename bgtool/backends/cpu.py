@@ -1,11 +1,13 @@
-"""The C++ kernels, each a drop-in for a torch definition. Autograd sees none of them."""
+"""The C++ kernels, each a drop-in for a torch definition."""
 
 from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
 
-from bgtool.backends.cpu_native import chosen_path, dense, empty
+from bgtool.backends.cpu_mlp import FusedMlp
+from bgtool.backends.cpu_native import chosen_path, dense, empty, is_dense
+from bgtool.backends.cpu_soap import FusedSoap as FusedSoap
 from bgtool.branches.filter import Candidates
 from bgtool.models.decision_transformer import Context, DecisionTransformer
 from bgtool.models.denoiser import Denoiser
@@ -24,26 +26,13 @@ def sampler_precision() -> torch.dtype:
 
 def covers(module: nn.Module) -> bool:
     """Whether a kernel here can stand in for `module`. Any sizes will do."""
-    return type(module) in (Mlp, Denoiser, DecisionTransformer) and all(map(_is_dense, module.parameters()))
+    return type(module) in (Mlp, Denoiser, DecisionTransformer) and all(map(is_dense, module.parameters()))
 
 
 def mlp(module: Mlp) -> Callable[[Tensor], Tensor]:
-    """`module`'s forward, with a copy of its weights as they are now."""
+    """`module`'s forward, with gradients. Each call reads the weights afresh."""
     _require_covered(module)
-    layers = _addresses([*module.hidden, module.head])
-    kernel = chosen_path().mlp(layers, module.frequencies.tolist(), module.waves, module.norm)
-    input_size, output_size = layers[0][3] - 2 * module.waves * len(module.frequencies), module.head.out_features
-    if module.waves > input_size:
-        raise ValueError(f"an Mlp with {input_size} inputs can't have {module.waves} waves")
-
-    def forward(inputs: Tensor) -> Tensor:
-        leading = inputs.shape[:-1]
-        inputs = dense("inputs", inputs, (*leading, input_size))
-        outputs = empty(*leading, output_size)
-        kernel.run(inputs.data_ptr(), outputs.data_ptr(), leading.numel(), torch.get_num_threads())
-        return outputs
-
-    return forward
+    return FusedMlp(module)
 
 
 def support(anchors: Tensor, radius: float) -> Callable[[Tensor], Tensor]:
@@ -182,7 +171,7 @@ def _dt_addresses(model: DecisionTransformer, layers: list[tuple[Tensor, Tensor]
     """Taken at every call, since a weight may have been moved or converted after the last."""
 
     def value(weight: Tensor) -> int:
-        if not _is_dense(weight):
+        if not is_dense(weight):
             raise ValueError("the weights are no longer float32 on the CPU")
         return weight.data_ptr()
 
@@ -214,7 +203,3 @@ def _checked_context(model: DecisionTransformer, context: Context) -> Context:
 
 def _context_addresses(context: Context) -> tuple[int, ...]:
     return *(tensor.data_ptr() for tensor in context), *context.returns.shape
-
-
-def _is_dense(weight: Tensor) -> bool:
-    return weight.dtype == torch.float32 and weight.is_cpu and weight.is_contiguous()

@@ -21,6 +21,10 @@ def chosen_path() -> Any:
     return PATHS[name]
 
 
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.dtype is torch.float32 and tensor.is_cpu and tensor.is_contiguous()
+
+
 def dense(name: str, tensor: Tensor, shape: tuple[int | None, ...], dtype: torch.dtype = torch.float32) -> Tensor:
     """`tensor` in row-major order, once it has this shape (None is any size) and dtype. Keep it while it is in use."""
     if tensor.dtype != dtype or not tensor.is_cpu:

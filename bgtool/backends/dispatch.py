@@ -1,7 +1,7 @@
 """The one place that chooses between a kernel and its torch definition."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, TypeVar
@@ -11,38 +11,16 @@ from torch import Tensor, nn
 
 from bgtool import console
 from bgtool.backends import probes
+from bgtool.backends.devices import choose_device as choose_device
 from bgtool.branches.operations import Filter, Model, Operations, Sampler
-from bgtool.errors import BgtoolError
 from bgtool.models.decision_transformer import Context, DecisionTransformer
 from bgtool.models.denoiser import Denoiser
 from bgtool.models.mlp import Mlp
+from bgtool.randomness import seeded
+from bgtool.training.soap import Soap
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Gradients = Callable[[Context, Tensor], Tensor]  # Sets every parameter's gradient, and gives the loss.
-
-
-def choose_device(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise BgtoolError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.")
-    if device.type == "cuda":
-        if (device.index or 0) >= torch.cuda.device_count():
-            raise BgtoolError(f"torch sees {torch.cuda.device_count()} GPUs, so {name} is not here. Use --device cpu.")
-        if device.index is not None:
-            torch.cuda.set_device(device)
-    return device
-
-
-class _Packed(nn.Module):
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.function(inputs)
 
 
 class Backends(Operations):
@@ -55,6 +33,7 @@ class Backends(Operations):
         self.gpu_fits_kernels = self.on_gpu and torch.cuda.get_device_capability(device) >= (8, 0)
         self.used: dict[str, str] = {}
         self._uncovered: set[str] = set()
+        self._failed: set[tuple[str, str]] = set()
 
     @cached_property
     def _module(self) -> Any:
@@ -64,80 +43,100 @@ class Backends(Operations):
         self,
         operation: str,
         definition: Function,
-        on_cpu: Callable[[], Function],
+        on_cpu: Callable[[], Function | None],
         on_gpu: Sequence[tuple[str, Callable[[], Function | None]]] = (),
-        check: Callable[[Function, Function], None] = lambda kernel, definition: None,
+        check: Callable[[Function], None] = lambda kernel: None,
     ) -> Function:
-        """On a GPU, the first kernel that covers the shape and agrees with the definition on a probe."""
-        if self.kernels and not self.on_gpu:
-            self.used[operation] = f"C++ ({self._module.instruction_set()})"
-            return on_cpu()
-        for name, build in on_gpu if self.kernels and self.gpu_fits_kernels else ():
+        """The first kernel that covers the shape and agrees with the definition on a probe."""
+        if not self.kernels or (self.on_gpu and not self.gpu_fits_kernels):
+            candidates: Sequence[tuple[str, Callable[[], Function | None]]] = ()
+        else:
+            candidates = on_gpu if self.on_gpu else [(f"C++ ({self._module.instruction_set()})", on_cpu)]
+        for name, build in candidates:
             try:
                 if (kernel := build()) is None:
-                    self._uncovered.add(f"{name} does not cover the shape of every {operation} here.")
+                    self._uncovered.add(f"{name} does not cover every {operation} here.")
                     continue
-                with torch.no_grad():
-                    check(kernel, definition)
+                with torch.no_grad(), seeded("probe"):
+                    check(kernel)
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # A driver, a compiler or the comparison: any of them rules the kernel out.
-                console.warn(f"{name} failed its check as the {operation} and is not used: {error}")
+                if (name, operation) not in self._failed:
+                    console.warn(f"{name} failed its check as the {operation} and is not used: {error}")
+                self._failed.add((name, operation))
                 continue
             self.used[operation] = name
             return kernel
         self.used[operation] = "torch"
         return definition
 
+    def _covering(self, kernel: str, module: nn.Module, *arguments: Tensor) -> Callable[[], Any]:
+        return lambda: getattr(self._module, kernel)(module, *arguments) if self._module.covers(module) else None
+
     def sampler(self, denoiser: Denoiser, sigmas: Tensor) -> Sampler:
+        definition = super().sampler(denoiser, sigmas)
         return self._choose(
             "sampler",
-            super().sampler(denoiser, sigmas),
-            lambda: self._module.sampler(denoiser, sigmas),
+            definition,
+            self._covering("sampler", denoiser, sigmas),
             [
-                ("Triton (whole network)", lambda: self._covering(self._module.fused_sampler, denoiser, sigmas)),
+                ("Triton (whole network)", self._covering("fused_sampler", denoiser, sigmas)),
                 ("Triton (Heun step)", lambda: self._module.step_sampler(denoiser, sigmas)),
             ],
-            partial(probes.check_sampler, denoiser),
+            lambda kernel: probes.check_sampler(denoiser, self.sampler_precision, definition, kernel),
         )
 
     @property
     def sampler_precision(self) -> torch.dtype:
-        return torch.bfloat16 if self.on_gpu else self._module.sampler_precision()
+        if self.on_gpu:
+            return torch.bfloat16 if self.gpu_fits_kernels else torch.float32
+        return self._module.sampler_precision()
 
     def filter(self) -> Filter:
-        def kernel() -> Filter:
-            return self._module.filter_branches
-
-        check = partial(probes.check_filter, self.device)
-        return self._choose("filter", super().filter(), kernel, [("CUDA", kernel)], check)
+        return self._choose(
+            "filter",
+            super().filter(),
+            lambda: self._module.filter_branches,
+            [("CUDA", lambda: self._module.filter_branches)],
+            partial(probes.check_filter, self.device, super().filter()),
+        )
 
     def support(self, anchors: Tensor, radius: float) -> Callable[[Tensor], Tensor]:
         def kernel() -> Callable[[Tensor], Tensor]:
             return self._module.support(anchors, radius)
 
-        check = partial(probes.check_support, anchors)
+        def check(kernel: Callable[[Tensor], Tensor]) -> None:
+            if self.on_gpu:  # The CPU's search is exact, and a scan of all anchors would cost more than building it.
+                probes.check_support(anchors, radius, kernel)
+
         return self._choose("support test", super().support(anchors, radius), kernel, [("Triton", kernel)], check)
 
     def for_inference(self, model: Model) -> Model:
         model = copy.deepcopy(model).requires_grad_(False)
-        for parent in list(model.modules()):
-            for name, child in parent.named_children():
-                if isinstance(child, Mlp):
-                    setattr(parent, name, _Packed(self._mlp(child)))
+        for mlp in _plain(model, Mlp):
+            build, check = self._covering("mlp", mlp), partial(probes.check_mlp, mlp)
+            _replace_forward(mlp, self._choose("MLP", mlp.forward, build, [("Triton", build)], check))
         return model
 
-    def _mlp(self, mlp: Mlp) -> Callable[[Tensor], Tensor]:
+    def for_training(self, model: Model) -> Model:
+        """`model` itself, whose networks from now on run forward and backward in kernels, as its deep copies' do."""
+        for mlp in _plain(model, Mlp):
+            _replace_forward(mlp, self._trained("MLP step", "mlp", mlp, probes.mlp_inputs))
+        return model
+
+    def _trained(
+        self, operation: str, kernel: str, module: Model, inputs: Callable[[Model], Sequence[Tensor]]
+    ) -> Callable[..., Tensor]:
         return self._choose(
-            "MLP",
-            mlp.forward,
-            lambda: self._module.mlp(mlp),
-            [("Triton", lambda: self._covering(self._module.mlp, mlp))],
-            partial(probes.check_mlp, mlp),
+            operation,
+            module.forward,
+            self._covering(kernel, module),
+            check=lambda _: probes.check_gradients(module, inputs(module), getattr(self._module, kernel)),
         )
 
-    def _covering(self, build: Callable[..., Function], module: nn.Module, *arguments: Tensor) -> Function | None:
-        return build(module, *arguments) if self._module.covers(module) else None
+    def soap(self, parameters: Iterable[Tensor], learning_rate: float) -> Soap:
+        return self._choose("SOAP step", Soap, lambda: self._module.FusedSoap)(parameters, learning_rate)
 
     def dt_gradients(self, model: DecisionTransformer) -> Gradients:
         def by_autograd(context: Context, mask: Tensor) -> Tensor:
@@ -149,18 +148,32 @@ class Backends(Operations):
             loss.backward()
             return loss.detach()
 
-        def kernel() -> Gradients:
-            run = self._module.dt_gradients(model)
-            return lambda context, mask: torch.tensor(run(context, mask, int(torch.randint(2**62, ()))))
+        def kernel() -> Gradients | None:
+            run = self._covering("dt_gradients", model)()
+            return run and (lambda context, mask: torch.tensor(run(context, mask, int(torch.randint(2**62, ())))))
 
         definition: Gradients = by_autograd
-        return self._choose("DT step", definition, kernel)
+        return self._choose(
+            "DT step", definition, kernel, check=lambda _: probes.check_dt_gradients(model, self._module.dt_gradients)
+        )
 
     def dt_act(self, model: DecisionTransformer) -> Callable[[Context], Tensor]:
-        return self._choose("DT action", model.eval().act, lambda: self._module.dt_act(model))
+        definition: Callable[[Context], Tensor] = model.eval().act
+        check = partial(probes.check_dt_act, model)
+        return self._choose("DT action", definition, self._covering("dt_act", model), check=check)
 
     def report(self) -> dict[str, str]:
         for message in sorted(self._uncovered):
             console.note(message)
         console.note(f"Back ends on {self.device}: " + ", ".join(f"{job}: {name}" for job, name in self.used.items()))
         return dict(self.used)
+
+
+def _plain(model: nn.Module, kind: type[Model]) -> list[Model]:
+    """The modules of this kind in `model` whose class still gives their forward."""
+    return [module for module in model.modules() if isinstance(module, kind) and "forward" not in vars(module)]
+
+
+def _replace_forward(module: nn.Module, forward: Callable[..., Tensor]) -> None:
+    if forward != module.forward:
+        module.forward = forward

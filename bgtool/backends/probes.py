@@ -1,56 +1,121 @@
-"""First-use checks of a GPU kernel against its torch definition. Each raises where the two disagree."""
+"""First-use checks of a kernel against its torch definition. Each raises where the two disagree.
 
-from collections.abc import Callable
+They catch a faulty driver or compiler, and a model that was edited while its kernel wasn't. They draw from torch's
+generator, so the caller seeds them apart.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from bgtool.branches.filter import Candidates
-from bgtool.branches.operations import Filter, Sampler
+from bgtool.branches.operations import Filter, Model, Sampler
+from bgtool.branches.support import support_excess
+from bgtool.models.decision_transformer import Context, DecisionTransformer
 from bgtool.models.denoiser import Denoiser
 from bgtool.models.mlp import Mlp
-from bgtool.randomness import seeded
 
 ROWS = 37  # Fills no tile exactly.
-BF16_TOLERANCE = 0.1
+FEW_ROWS, DT_STEPS = 3, 5
+TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 Network = Callable[[Tensor], Tensor]
 
 
+def _require_small(error: Tensor, precision: torch.dtype = torch.float32) -> None:
+    if not error < TOLERANCES[precision]:
+        raise ArithmeticError(f"it differs from the torch definition, by a relative error of {error:.3g}")
+
+
+def _require_close(got: Iterable[Tensor], expected: Iterable[Tensor]) -> None:
+    for ours, theirs in zip(got, expected, strict=True):
+        if ours.shape != theirs.shape:
+            raise ArithmeticError(f"it gives shape {tuple(ours.shape)}, and the torch definition {tuple(theirs.shape)}")
+        _require_small((ours - theirs).norm() / (theirs.norm() + 0.01))
+
+
+def _shaken(model: Model) -> Model:
+    """A copy with other weights: those that start at zero would hide all that comes before them."""
+    twin = copy.deepcopy(model).requires_grad_()
+    for weight in twin.parameters():
+        weight.add_(torch.randn_like(weight), alpha=0.5 * weight.shape[-1] ** -0.5)
+    return twin
+
+
 def random_candidates(segments: int, count: int, horizon: int, device: torch.device) -> Candidates:
-    with seeded("probe"):
-        q, reward = torch.randn(2, segments, device=device)
-        rewards, q_values, chance = torch.randn(3, segments, count, horizon, device=device)
-        return Candidates(q, reward, rewards, q_values, chance > 2, torch.randn(segments, count, device=device))
+    q, reward = torch.randn(2, segments, device=device)
+    rewards, q_values, chance = torch.randn(3, segments, count, horizon, device=device)
+    return Candidates(q, reward, rewards, q_values, chance > 2, torch.randn(segments, count, device=device))
 
 
-def _normal(like: Tensor, *shape: int) -> Tensor:
-    with seeded("probe", shape):
-        return torch.randn(shape, device=like.device)
-
-
-def check_sampler(denoiser: Denoiser, kernel: Sampler, definition: Sampler) -> None:
-    conditions = _normal(denoiser.position, ROWS, denoiser.condition_encoder.inputs)
-    inputs = (
-        denoiser.condition_modulation(conditions),
-        _normal(conditions, ROWS, 3, denoiser.horizon, denoiser.channels),
-    )
+def check_sampler(denoiser: Denoiser, precision: torch.dtype, definition: Sampler, kernel: Sampler) -> None:
+    device = denoiser.position.device
+    rows = FEW_ROWS if precision == torch.float32 else ROWS
+    modulation = denoiser.condition_modulation(torch.randn(rows, denoiser.condition_encoder.inputs, device=device))
+    inputs = modulation, torch.randn(rows, 3, denoiser.horizon, denoiser.channels, device=device)
     got, expected = kernel(*inputs), definition(*inputs)
     # Rounding can tip the odd branch into another mode, so the check is on all but the worst few.
-    error = ((got - expected).flatten(2).norm(dim=-1) / expected.flatten(2).norm(dim=-1)).quantile(0.9)
-    if not error < BF16_TOLERANCE:
-        raise ArithmeticError(f"its relative error is {error:.3g}")
+    errors = (got - expected).flatten(2).norm(dim=-1) / expected.flatten(2).norm(dim=-1)
+    _require_small(errors.quantile(0.9, interpolation="lower"), precision)
 
 
-def check_filter(device: torch.device, kernel: Filter, definition: Filter) -> None:
+def check_filter(device: torch.device, definition: Filter, kernel: Filter) -> None:
     arguments = random_candidates(ROWS, 35, 10, device), 0.97, 0.5
-    torch.testing.assert_close(kernel(*arguments), definition(*arguments), atol=1e-4, rtol=1e-4)
+    (errors, best), (expected_errors, expected_best) = kernel(*arguments), definition(*arguments)
+    _require_close([errors, best.float()], [expected_errors, expected_best.float()])
 
 
-def check_support(anchors: Tensor, kernel: Network, definition: Network) -> None:
-    points = anchors[:ROWS] + 3 * _normal(anchors, *anchors[:ROWS].shape)
-    torch.testing.assert_close(kernel(points), definition(points), atol=1e-2, rtol=1e-3)
+def check_support(anchors: Tensor, radius: float, kernel: Network) -> None:
+    """In float64, as in `check_mlp`: where TF32 is on, torch's float32 errs by more than a right kernel does."""
+    points = anchors[:ROWS] + 3 * torch.randn_like(anchors[:ROWS])
+    expected = support_excess(anchors.double(), radius, points.double())
+    torch.testing.assert_close(kernel(points).double(), expected, atol=1e-2, rtol=1e-3)
 
 
-def check_mlp(mlp: Mlp, kernel: Network, definition: Network) -> None:
-    inputs = _normal(mlp.frequencies, ROWS, mlp.inputs)
-    torch.testing.assert_close(kernel(inputs), definition(inputs), atol=1e-3, rtol=1e-3)
+def mlp_inputs(mlp: Mlp) -> list[Tensor]:
+    return [2 * torch.randn(ROWS, mlp.inputs, device=mlp.frequencies.device)]
+
+
+def check_mlp(mlp: Mlp, kernel: Network) -> None:
+    (inputs,) = mlp_inputs(mlp)
+    _require_close([kernel(inputs)], [copy.deepcopy(mlp).double().forward(inputs.double())])
+
+
+def check_gradients(model: Model, inputs: Sequence[Tensor], build: Callable[[Model], Callable[..., Tensor]]) -> None:
+    """Of the kernel that `build` makes for a model: its outputs, and its gradients for inputs and weights."""
+    twin, results = _shaken(model).train(), []
+    with torch.enable_grad():
+        sources = [*(part.requires_grad_() for part in inputs), *twin.parameters()]
+        for forward in build(twin), twin.forward:
+            outputs = forward(*inputs)
+            results.append([outputs, *torch.autograd.grad(outputs.square().sum(), sources, materialize_grads=True)])
+    _require_close(*results)
+
+
+def _dt_context(model: DecisionTransformer) -> Context:
+    shape = FEW_ROWS, DT_STEPS
+    return Context(
+        torch.randn(shape),
+        torch.randn(*shape, model.embed_state.in_features),
+        torch.randn(*shape, model.embed_action.in_features).tanh(),
+        torch.randint(model.embed_timestep.num_embeddings, shape),
+    )
+
+
+def check_dt_gradients(
+    model: DecisionTransformer, build: Callable[[DecisionTransformer], Callable[[Context, Tensor, int], float]]
+) -> None:
+    """Without dropout, whose masks differ."""
+    twin, context = _shaken(model).eval(), _dt_context(model)
+    mask, weights = torch.arange(DT_STEPS) < DT_STEPS - torch.arange(FEW_ROWS)[:, None], list(twin.parameters())
+    with torch.enable_grad():
+        loss = twin.loss(context, mask)
+        expected = [loss, *torch.autograd.grad(loss, weights)]
+    got = torch.tensor(build(twin)(context, mask, 0))
+    _require_close([got, *(weight.grad for weight in weights if weight.grad is not None)], expected)
+
+
+def check_dt_act(model: DecisionTransformer, kernel: Callable[[Context], Tensor]) -> None:
+    context = _dt_context(model)
+    _require_close([kernel(context)], [model.act(context)])

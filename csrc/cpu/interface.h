@@ -16,13 +16,6 @@ struct LinearWeights {
     Index outputs, inputs;
 };
 
-struct MlpWeights {
-    std::vector<LinearWeights> layers;
-    std::vector<float> frequencies;
-    Index waves;
-    bool norm;
-};
-
 struct SamplerWeights {
     std::vector<LinearWeights> layers;  // embed; qkv, mix, up and down of each block; head
     const float* position;              // (horizon, width)
@@ -33,6 +26,26 @@ struct SamplerWeights {
 
 struct TrainedLayer : LinearWeights {  // A layer norm has one input.
     float *weight_gradient, *bias_gradient;
+};
+
+struct MlpWeights {
+    std::vector<TrainedLayer> layers;  // A frozen layer has no gradients.
+    const float* frequencies;
+    Index frequency_count, waves;
+    bool norm;
+};
+
+struct SoapWeight {
+    float* value;  // (rows, columns), as are the next three
+    const float* gradient;
+    float *momentum, *variance;
+    const float *left, *right;  // A side that isn't rotated has no basis and no Gram matrix.
+    float *left_gram, *right_gram;
+    Index rows, columns;
+};
+
+struct SoapRates {
+    float size, momentum, decay, epsilon;
 };
 
 struct DtWeights {
@@ -57,11 +70,6 @@ struct Candidates {
     Index segments, branches, horizon;
 };
 
-struct Mlp {
-    virtual ~Mlp() = default;
-    virtual void run(const float* inputs, float* outputs, Index rows, int threads) const = 0;
-};
-
 struct Support {
     virtual ~Support() = default;
     virtual void run(const float* points, float* excess, Index rows, int threads) const = 0;
@@ -77,7 +85,12 @@ struct Sampler {
 struct Path {
     const char* name;
     bool bf16_sampler;
-    Mlp* (*mlp)(const MlpWeights&);
+    // `memory` carries this many floats, aligned to 64 bytes, to the backward pass. It and `d_inputs` may be null.
+    Index (*mlp_memory)(const MlpWeights&, Index rows);
+    void (*mlp_forward)(const MlpWeights&, const float* inputs, float* outputs, float* memory, Index rows, int threads);
+    void (*mlp_backward)(const MlpWeights&, const float* memory, const float* d_outputs, float* d_inputs, Index rows,
+                         int threads);
+    void (*soap_step)(const std::vector<SoapWeight>&, SoapRates, int threads);
     Support* (*support)(const float* anchors, Index count, Index dimensions, float radius);
     Sampler* (*sampler)(const SamplerWeights&);
     void (*filter)(const Candidates&, double gamma, float delta, float* errors, std::int64_t* best, int threads);

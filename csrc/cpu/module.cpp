@@ -28,13 +28,34 @@ std::vector<LinearWeights> linear_weights(const Layers& layers) {
 using TrainedLayers = std::vector<std::tuple<Address, Address, Index, Index, Address, Address>>;
 using Network = std::tuple<TrainedLayers, Address, Address, Index>;
 using Context = std::tuple<Address, Address, Address, Address, Index, Index>;
+using Mlp = std::tuple<TrainedLayers, Address, Index, Index, bool>;
+using SoapWeights = std::vector<std::tuple<std::array<Address, 8>, Index, Index>>;
+
+std::vector<TrainedLayer> trained_layers(const TrainedLayers& layers) {
+    std::vector<TrainedLayer> result;
+    for (const auto& [weight, bias, outputs, inputs, weight_gradient, bias_gradient] : layers)
+        result.push_back({{at(weight), at(bias), outputs, inputs}, at(weight_gradient), at(bias_gradient)});
+    return result;
+}
+
+MlpWeights mlp_weights(const Mlp& mlp) {
+    const auto& [layers, frequencies, frequency_count, waves, norm] = mlp;
+    return {trained_layers(layers), at(frequencies), frequency_count, waves, norm};
+}
+
+std::vector<SoapWeight> soap_weights(const SoapWeights& weights) {
+    std::vector<SoapWeight> result;
+    for (const auto& [addresses, rows, columns] : weights) {
+        const auto [value, gradient, momentum, variance, left, right, left_gram, right_gram] = addresses;
+        result.push_back({at(value), at(gradient), at(momentum), at(variance), at(left), at(right), at(left_gram),
+                          at(right_gram), rows, columns});
+    }
+    return result;
+}
 
 DtWeights dt_weights(const Network& network) {
     const auto& [layers, table, table_gradient, heads] = network;
-    DtWeights result{{}, at(table), at(table_gradient), heads};
-    for (const auto& [weight, bias, outputs, inputs, weight_gradient, bias_gradient] : layers)
-        result.layers.push_back({{at(weight), at(bias), outputs, inputs}, at(weight_gradient), at(bias_gradient)});
-    return result;
+    return {trained_layers(layers), at(table), at(table_gradient), heads};
 }
 
 DtContext dt_context(const Context& context) {
@@ -64,14 +85,6 @@ std::vector<const Path*> paths() {
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-    py::class_<Mlp>(module, "Mlp")
-        .def(
-            "run",
-            [](const Mlp& mlp, Address inputs, Address outputs, Index rows, int threads) {
-                mlp.run(at(inputs), at(outputs), rows, threads);
-            },
-            WithoutGil());
-
     py::class_<Support>(module, "Support")
         .def(
             "run",
@@ -91,10 +104,25 @@ PYBIND11_MODULE(_cpu, module) {
     py::class_<Path>(module, "Path")
         .def_readonly("name", &Path::name)
         .def_readonly("bf16_sampler", &Path::bf16_sampler)
-        .def("mlp",
-             [](const Path& path, const Layers& layers, std::vector<float> frequencies, Index waves, bool norm) {
-                 return path.mlp({linear_weights(layers), frequencies, waves, norm});
-             })
+        .def("mlp_memory",
+             [](const Path& path, const Mlp& mlp, Index rows) { return path.mlp_memory(mlp_weights(mlp), rows); })
+        .def(
+            "mlp_forward",
+            [](const Path& path, const Mlp& mlp, Address inputs, Address outputs, Address memory, Index rows,
+               int threads) { path.mlp_forward(mlp_weights(mlp), at(inputs), at(outputs), at(memory), rows, threads); },
+            WithoutGil())
+        .def(
+            "mlp_backward",
+            [](const Path& path, const Mlp& mlp, Address memory, Address d_outputs, Address d_inputs, Index rows,
+               int threads) {
+                path.mlp_backward(mlp_weights(mlp), at(memory), at(d_outputs), at(d_inputs), rows, threads);
+            },
+            WithoutGil())
+        .def(
+            "soap_step",
+            [](const Path& path, const SoapWeights& weights, float size, float momentum, float decay, float epsilon,
+               int threads) { path.soap_step(soap_weights(weights), {size, momentum, decay, epsilon}, threads); },
+            WithoutGil())
         .def("support", [](const Path& path, Address anchors, Index count, Index dimensions,
                            float radius) { return path.support(at(anchors), count, dimensions, radius); })
         .def("sampler",

@@ -27,3 +27,9 @@ def assert_as_accurate(ours, theirs, exact, name=""):
 
     floor = torch.finfo(torch.float32).eps * rms(exact) * (4 if exact.numel() < 64 else 0)
     assert rms(ours - exact) <= max(2 * rms(theirs - exact), floor), name
+
+
+def assert_gradient_as_accurate(ours, theirs, exact, name=""):
+    """A small gradient's error rests on a few roundings, so within a few units in the last place luck decides."""
+    if (ours - exact).norm() > 4 * torch.finfo(torch.float32).eps * exact.norm():
+        assert_as_accurate(ours, theirs, exact, name)

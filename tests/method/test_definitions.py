@@ -78,3 +78,20 @@ def test_adamw_takes_torchs_steps():
         theirs.exp().sum().backward()
         reference.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_soap_leaves_a_parameter_without_a_gradient_alone():
+    used, unused = (torch.ones(3, 2, requires_grad=True) for _ in range(2))
+    descend(Soap([unused, used], 0.1), used.sum())
+    assert (unused == 1).all() and (used < 1).all()
+
+
+def test_a_new_basis_leaves_soaps_momentum_the_same_matrix():
+    torch.manual_seed(0)
+    weight = torch.randn(5, 4, requires_grad=True)
+    optimizer = Soap([weight], 0.1)
+    (state,) = optimizer.states
+    descend(optimizer, weight.exp().sum())
+    optimizer.refresh()
+    assert not torch.allclose(state["left"].abs(), torch.eye(5), atol=0.1)
+    torch.testing.assert_close(state["left"] @ state["momentum"] @ state["right"].T, 0.1 * weight.grad)

@@ -13,10 +13,10 @@ inline void store_lane(const Vec* column, Index size, Index lane, float* row) {
 struct Moments {
     Vec mean, inverse_deviation;
 
-    Moments(const Vec* column, Index size) {
-        const Vec centre = mean = sum_of(size, [=](Index feature) { return column[feature]; }) / float(size);
+    Moments(const Vec* column, Index size, Index step = 1) {
+        const Vec centre = mean = sum_of(size, [=](Index feature) { return column[feature * step]; }) / float(size);
         const Vec squares = sum_of(size, [=](Index feature) {
-            const Vec deviation = column[feature] - centre;
+            const Vec deviation = column[feature * step] - centre;
             return deviation * deviation;
         });
         inverse_deviation = 1.f / sqrt(squares / float(size) + NORM_EPSILON);

@@ -1,68 +1,221 @@
-// bgtool.models.mlp.Mlp's forward, with one row in each lane.
+// bgtool.models.mlp.Mlp, forward and backward, with one row in each lane. The weights then enter the products as
+// scalars, so they are read where torch keeps them. A strip is STRIP rows: TILE_COLUMNS vectors for each feature.
 
-class LaneMlp final : public Mlp {
+class LaneMlp {
 public:
     explicit LaneMlp(const MlpWeights& source)
-        : layers_(source.layers),
-          frequencies_(source.frequencies),
-          waves_(source.waves),
-          norm_(source.norm),
-          angles_(waves_ * std::ssize(frequencies_)),
-          inputs_(layers_.front().inputs - 2 * angles_) {}
+        : source_(source),
+          layers_(source.layers),
+          angles_(source.waves * source.frequency_count),
+          inputs_(layers_.front().inputs - 2 * angles_),
+          outputs_(layers_.back().outputs) {
+        for (const auto& layer : layers_) {
+            kept_at_.push_back(kept_size_);
+            kept_size_ += (layer.inputs + 1) * TILE_COLUMNS;
+            widest_ = std::max({widest_, layer.inputs, layer.outputs});
+            weights_ += layer.inputs * layer.outputs;
+            biases_ += layer.outputs;
+        }
+    }
 
-    void run(const float* inputs, float* outputs, Index rows, int threads) const override {
-        share(ceil_divide(rows, ROWS), ROWS * layers_.weights, threads, [&](Tasks& tasks) {
+    Index memory_size(Index rows) const { return ceil_divide(rows, STRIP) * kept_size_ * LANES; }
+
+    void forward(const float* inputs, float* outputs, float* memory, Index rows, int threads) const {
+        const Buffer<Vec> biases(biases_, UNSET);
+        Vec* bias = biases;
+        for (const auto& layer : layers_)
+            for (Index output = 0; output < layer.outputs; ++output) *bias++ = splat(layer.bias[output]);
+        share(ceil_divide(rows, STRIP), STRIP * weights_, threads, [&](Tasks& tasks) {
             [[maybe_unused]] const FlushDenormals flush;
-            const Buffer<Vec> first(TILE_COLUMNS * layers_.widest), second(first.size());
-            for (Index task; tasks.claim(task);) {
-                const Index row = task * ROWS;
-                forward(inputs + row * inputs_, outputs + row * layers_.back().outputs,
-                        std::min(Index{ROWS}, rows - row), first, second);
+            const Buffer<Vec> unkept(memory ? 0 : kept_size_, UNSET), scratch(2 * widest_ * TILE_COLUMNS, UNSET);
+            for (Index strip; tasks.claim(strip);)
+                forward_strip(inputs + strip * STRIP * inputs_, outputs + strip * STRIP * outputs_,
+                              std::min(STRIP, rows - strip * STRIP), biases,
+                              memory ? reinterpret_cast<Vec*>(memory) + strip * kept_size_ : unkept, scratch);
+        });
+    }
+
+    // Blocks of rows add to a layer's gradient in turn, so the sum is the same for any number of threads.
+    void backward(const float* memory, const float* d_outputs, float* d_inputs, Index rows, int threads) const {
+        std::vector<Turns> turns(layers_.size());
+        share(ceil_divide(rows, BLOCK), 2 * BLOCK * weights_, threads, [&](Tasks& tasks) {
+            [[maybe_unused]] const FlushDenormals flush;
+            const Workspace work(widest_);
+            for (Index number; tasks.claim(number);) {
+                const Index row = number * BLOCK;
+                const Block block{number, std::min(BLOCK, rows - row),
+                                  reinterpret_cast<const Vec*>(memory) + row / STRIP * kept_size_};
+                backward_block(block, d_outputs + row * outputs_, d_inputs ? d_inputs + row * inputs_ : nullptr, work,
+                               turns.data());
             }
         });
     }
 
 private:
-    static constexpr Index ROWS = TILE_COLUMNS * LANES;
+    static constexpr Index BLOCK = 128, BLOCK_STEP = padded_row(BLOCK / LANES);
 
-    void forward(const float* inputs, float* outputs, Index rows, Vec* current, Vec* next) const {
-        const Index columns = vectors_for(rows), features = layers_.front().inputs;
-        for (Index row = 0; row < columns * LANES; ++row)  // Spare lanes repeat the last row.
-            load_lane(inputs + std::min(row, rows - 1) * inputs_, inputs_, row % LANES,
-                      current + row / LANES * features);
-        for (Index column = 0; column < columns; ++column) add_waves(current + column * features);
-        for (const auto& layer : layers_) {
-            layer.apply(current, next, columns);
-            std::swap(current, next);
-            if (&layer == &layers_.back()) break;
-            for (Index column = 0; column < columns; ++column)
-                activate(current + column * layer.outputs, layer.outputs);
-        }
-        const Index size = layers_.back().outputs;
-        for (Index row = 0; row < rows; ++row)
-            store_lane(current + row / LANES * size, size, row % LANES, outputs + row * size);
+    struct Block {
+        Index number, rows;
+        const Vec* kept;
+    };
+
+    struct Workspace {
+        Buffer<Vec> d_first, d_second, activations;  // Features × BLOCK_STEP.
+        Buffer<Vec> d_strip, sigmoids;
+        DenseProduct product;
+
+        explicit Workspace(Index widest)
+            : d_first(widest * BLOCK_STEP, UNSET),
+              d_second(d_first.size(), UNSET),
+              activations(d_first.size(), UNSET),
+              d_strip(widest * TILE_COLUMNS, UNSET),
+              sigmoids(d_strip.size(), UNSET),
+              product(widest, BLOCK) {}
+    };
+
+    // Spare lanes hold zeros.
+    static void load_strip(const float* dense, Index rows, Index size, Rows strip) {
+        if (rows < STRIP) clear_rows(strip, size, TILE_COLUMNS);
+        transpose({dense, size}, rows, size, {floats(strip.data), strip.row_step * LANES});
     }
 
-    void add_waves(Vec* column) const {
-        Vec* sine = column + inputs_;
-        for (Index wave = 0; wave < waves_; ++wave)
-            for (const float frequency : frequencies_) {
-                sine_and_cosine(column[wave] * frequency, sine[0], sine[angles_]);
-                ++sine;
+    static void store_strip(const Vec* strip, Index rows, Index size, float* dense) {
+        transpose({floats(strip), STRIP}, size, rows, {dense, size});
+    }
+
+    // `kept` gets each layer's input before its SiLU, followed by the norm's inverse deviation.
+    void forward_strip(const float* inputs, float* outputs, Index rows, const Vec* bias, Vec* kept,
+                       Vec* scratch) const {
+        load_strip(inputs, rows, inputs_, {kept, TILE_COLUMNS});
+        for_each_angle([&](Index input, Index sine, Index cosine, float frequency) {
+            sine_and_cosine(kept[input] * frequency, kept[sine], kept[cosine]);
+        });
+        const Vec* features = kept;
+        for (Index at = 0;; ++at) {
+            const auto& layer = layers_[at];
+            const bool last = at + 1 == std::ssize(layers_);
+            Vec* const sums = last ? scratch + widest_ * TILE_COLUMNS : kept + kept_at_[at + 1];
+            Product<float, Vec>{
+                {layer.weight, layer.inputs}, {features, TILE_COLUMNS}, {sums, TILE_COLUMNS}, {bias, 1, 0}}
+                .compute(layer.outputs, TILE_COLUMNS, layer.inputs);
+            if (last) return store_strip(sums, rows, outputs_, outputs);
+            if (source_.norm) normalise(sums, layer.outputs);
+            apply_silu(sums, scratch, layer.outputs * TILE_COLUMNS);
+            features = scratch;
+            bias += layer.outputs;
+        }
+    }
+
+    void backward_block(Block block, const float* d_outputs, float* d_inputs, const Workspace& work,
+                        Turns* turns) const {
+        const Index strips = ceil_divide(block.rows, STRIP);
+        const auto rows_in = [&](Index strip) { return std::min(STRIP, block.rows - strip * STRIP); };
+        const Rows activations{work.activations, BLOCK_STEP};
+        Rows d_sums{work.d_first, BLOCK_STEP}, d_earlier{work.d_second, BLOCK_STEP};
+        for (Index strip = 0; strip < strips; ++strip)
+            load_strip(d_outputs + strip * STRIP * outputs_, rows_in(strip), outputs_,
+                       d_sums.from(0, strip * TILE_COLUMNS));
+        for (Index at = std::ssize(layers_) - 1; at >= 0; --at, std::swap(d_sums, d_earlier)) {
+            const auto& layer = layers_[at];
+            for (Index strip = 0; strip < strips; ++strip) {
+                const Index column = strip * TILE_COLUMNS;
+                const Vec* kept = block.kept + strip * kept_size_ + kept_at_[at];
+                if (at > 0 || d_inputs)
+                    Product<float, Vec>{{layer.weight, 1, layer.inputs},
+                                        d_sums.from(0, column),
+                                        {work.d_strip, TILE_COLUMNS}}
+                        .compute(layer.inputs, TILE_COLUMNS, layer.outputs);
+                if (at > 0) {
+                    activation_backward(kept, layer.inputs, work, activations.from(0, column),
+                                        d_earlier.from(0, column));
+                    continue;
+                }
+                if (d_inputs) input_backward(kept, work.d_strip, rows_in(strip), d_inputs + strip * STRIP * inputs_);
+                for (Index feature = 0; layer.weight_gradient && feature < layer.inputs; ++feature)
+                    std::copy_n(kept + feature * TILE_COLUMNS, TILE_COLUMNS, activations[feature] + column);
             }
-    }
-
-    void activate(Vec* column, Index size) const {
-        if (norm_) {
-            const Moments moments(column, size);
-            for (Index feature = 0; feature < size; ++feature) column[feature] = moments.normalise(column[feature]);
+            if (!layer.weight_gradient) continue;
+            turns[at].wait_for(block.number);
+            add_gradient(layer, block, d_sums, activations, work.product);
+            turns[at].pass();
         }
-        apply_silu(column, size);
     }
 
-    const LaneLayers<Fp32Operands> layers_;
-    const std::vector<float> frequencies_;
-    const Index waves_;
-    const bool norm_;
-    const Index angles_, inputs_;
+    static void add_gradient(const TrainedLayer& layer, Block block, Rows d_sums, Rows activations,
+                             const DenseProduct& product) {
+        const bool first = block.number == 0;
+        product.compute(scalars(d_sums), scalars(activations).transposed(), {layer.weight_gradient, layer.inputs},
+                        {layer.outputs, layer.inputs, block.rows}, first ? 0 : 1);
+        for (Index output = 0; output < layer.outputs; ++output) {
+            const float sum = total(sum_of(vectors_for(block.rows), [=](Index at) { return d_sums[output][at]; }));
+            layer.bias_gradient[output] = first ? sum : layer.bias_gradient[output] + sum;
+        }
+    }
+
+    // Calls work(the places in a strip of an input, a sine of it and that cosine, the frequency).
+    template <class Work>
+    void for_each_angle(Work work) const {
+        for (Index wave = 0, sine = inputs_; wave < source_.waves; ++wave)
+            for (Index harmonic = 0; harmonic < source_.frequency_count; ++harmonic, ++sine)
+                for (Index column = 0; column < TILE_COLUMNS; ++column)
+                    work(wave * TILE_COLUMNS + column, sine * TILE_COLUMNS + column,
+                         (sine + angles_) * TILE_COLUMNS + column, source_.frequencies[harmonic]);
+    }
+
+    void input_backward(const Vec* features, Vec* d, Index rows, float* d_inputs) const {
+        for_each_angle([&](Index input, Index sine, Index cosine, float frequency) {
+            d[input] += (d[sine] * features[cosine] - d[cosine] * features[sine]) * frequency;
+        });
+        store_strip(d, rows, inputs_, d_inputs);
+    }
+
+    static void normalise(Vec* strip, Index size) {
+        for (Vec* column = strip; column < strip + TILE_COLUMNS; ++column) {
+            const Moments moments(column, size, TILE_COLUMNS);
+            for (Index at = 0; at < size * TILE_COLUMNS; at += TILE_COLUMNS) column[at] = moments.normalise(column[at]);
+            column[size * TILE_COLUMNS] = moments.inverse_deviation;
+        }
+    }
+
+    // From the activations' gradient in `work.d_strip`. They are computed again, which is cheaper than keeping them.
+    void activation_backward(const Vec* kept, Index size, const Workspace& work, Rows activations, Rows d_sums) const {
+        const Grid<const Vec> units{kept, TILE_COLUMNS}, sigmoids{work.sigmoids, TILE_COLUMNS};
+        const Rows d_activations{work.d_strip, TILE_COLUMNS};
+        apply_sigmoid(kept, work.sigmoids, size * TILE_COLUMNS);
+        Vec sum[TILE_COLUMNS]{}, along[TILE_COLUMNS]{};
+        for (Index feature = 0; feature < size; ++feature)
+            for (Index column = 0; column < TILE_COLUMNS; ++column) {
+                const Vec unit = units[feature][column], sigmoid = sigmoids[feature][column];
+                const Vec activation = activations[feature][column] = unit * sigmoid;
+                const Vec d_unit = d_activations[feature][column] * fma(activation, 1.f - sigmoid, sigmoid);
+                d_sums[feature][column] = d_unit;
+                sum[column] += d_unit;
+                along[column] = fma(d_unit, unit, along[column]);
+            }
+        for (Index column = 0; source_.norm && column < TILE_COLUMNS; ++column) {
+            const Vec mean = sum[column] / float(size), projection = along[column] / float(size);
+            const Vec scale = units[size][column];
+            for (Index feature = 0; feature < size; ++feature)
+                d_sums[feature][column] =
+                    (d_sums[feature][column] - fma(units[feature][column], projection, mean)) * scale;
+        }
+    }
+
+    const MlpWeights& source_;
+    const std::vector<TrainedLayer>& layers_;
+    const Index angles_, inputs_, outputs_;
+    std::vector<Index> kept_at_;
+    Index kept_size_ = 0, widest_ = 0, weights_ = 0, biases_ = 0;
 };
+
+inline Index mlp_memory(const MlpWeights& weights, Index rows) { return LaneMlp(weights).memory_size(rows); }
+
+inline void mlp_forward(const MlpWeights& weights, const float* inputs, float* outputs, float* memory, Index rows,
+                        int threads) {
+    LaneMlp(weights).forward(inputs, outputs, memory, rows, threads);
+}
+
+inline void mlp_backward(const MlpWeights& weights, const float* memory, const float* d_outputs, float* d_inputs,
+                         Index rows, int threads) {
+    LaneMlp(weights).backward(memory, d_outputs, d_inputs, rows, threads);
+}

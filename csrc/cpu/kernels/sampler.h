@@ -134,7 +134,7 @@ private:
         add_gated(tile.narrow, count, slot(tile, block, GATE), tokens);
         modulate(tokens, count, slot(tile, block, MLP_SHIFT), slot(tile, block, MLP_SCALE), tile.narrow);
         layer(block, UP).apply(tile.narrow, tile.wide, count, tile.packed);
-        apply_silu(tile.wide, count * layer(block, UP).outputs);
+        apply_silu(tile.wide, tile.wide, count * layer(block, UP).outputs);
         layer(block, DOWN).apply(tile.wide, tile.narrow, count, tile.packed);
         add_gated(tile.narrow, count, slot(tile, block, MLP_GATE), tokens);
     }

@@ -4,12 +4,14 @@
 #include "simd/across.h"
 #include "simd/memory.h"
 #include "simd/gemm.h"
+#include "simd/dense.h"
 
 #include "kernels/lanes.h"
 #include "kernels/mlp.h"
 #include "kernels/sampler.h"
 #include "kernels/support.h"
 #include "kernels/filter.h"
+#include "kernels/soap.h"
 
 #include "kernels/dt/rows.h"
 #include "kernels/dt/dropout.h"
@@ -26,7 +28,10 @@ Interface* create(Arguments... arguments) {
 constinit const Path path{
     NAME,
     !std::is_same_v<SamplerOperands, Fp32Operands>,
-    create<Mlp, LaneMlp>,
+    mlp_memory,
+    mlp_forward,
+    mlp_backward,
+    soap_step,
     create<Support, BoxTree>,
     create<Sampler, HeunSampler>,
     filter_branches,

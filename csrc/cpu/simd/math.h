@@ -25,10 +25,10 @@ inline Vec polynomial(Vec x, float constant, Higher... higher) {
     else return fma(polynomial(x, higher...), x, splat(constant));
 }
 
-// values[at] = finish(values[at], exp(values[at] * scale)) for GROUP vectors, stage by stage: one alone is a chain of
+// results[at] = finish(values[at], exp(values[at] * scale)) for GROUP vectors, stage by stage: one alone is a chain of
 // dependent operations, and too long for the core to overlap with the next.
 template <Index GROUP, class Finish>
-[[gnu::always_inline]] inline void exponentiate_group(Vec* values, float scale, Finish finish) {
+[[gnu::always_inline]] inline void exponentiate_group(const Vec* values, Vec* results, float scale, Finish finish) {
     constexpr float LIMIT = 50;  // Within it, neither the result nor its products with ordinary numbers are denormal.
     constexpr float COEFFICIENTS[]{
         0.00138146023f, 0.00836871564f, 0.041668389f, 0.166665211f, 0.49999994f, 1, 1};  // Minimax on ±ln(2)/2.
@@ -41,21 +41,26 @@ template <Index GROUP, class Finish>
 #pragma GCC unroll 6
     for (Index term = 1; term < 7; ++term)
         for (Index at = 0; at < GROUP; ++at) series[at] = fma(series[at], rest[at], splat(COEFFICIENTS[term]));
-    for (Index at = 0; at < GROUP; ++at) values[at] = finish(values[at], series[at] * (Vec)((Bits)shifted[at] << 23));
+    for (Index at = 0; at < GROUP; ++at) results[at] = finish(values[at], series[at] * (Vec)((Bits)shifted[at] << 23));
 }
 
 template <class Finish>
-inline void exponentiate(Vec* values, Index count, float scale, Finish finish) {
-    for (; count >= 4; count -= 4, values += 4) exponentiate_group<4>(values, scale, finish);
-    for (; count > 0; --count, ++values) exponentiate_group<1>(values, scale, finish);
+inline void exponentiate(const Vec* values, Vec* results, Index count, float scale, Finish finish) {
+    Index at = 0;
+    for (; at + 4 <= count; at += 4) exponentiate_group<4>(values + at, results + at, scale, finish);
+    for (; at < count; ++at) exponentiate_group<1>(values + at, results + at, scale, finish);
 }
 
 inline void apply_exp(Vec* values, Index count, float scale) {
-    exponentiate(values, count, scale, [](Vec, Vec power) { return power; });
+    exponentiate(values, values, count, scale, [](Vec, Vec power) { return power; });
 }
 
-inline void apply_silu(Vec* values, Index count) {
-    exponentiate(values, count, -1, [](Vec value, Vec power) { return value / (1.f + power); });
+inline void apply_silu(const Vec* values, Vec* results, Index count) {
+    exponentiate(values, results, count, -1, [](Vec value, Vec power) { return value / (1.f + power); });
+}
+
+inline void apply_sigmoid(const Vec* values, Vec* results, Index count) {
+    exponentiate(values, results, count, -1, [](Vec, Vec power) { return 1.f / (1.f + power); });
 }
 
 inline void sine_and_cosine(Vec angle, Vec& sine, Vec& cosine) {

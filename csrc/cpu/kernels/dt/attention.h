@@ -39,8 +39,6 @@ public:
     }
 
 private:
-    static constexpr Index STRIP = TILE_COLUMNS * LANES;
-
     struct Strip {
         Index first_row, head_start;
         Selection queries;

@@ -1,25 +1,6 @@
 // Layers over one sequence, forward and backward. A token is a row, whose features fill whole vectors and are padded
 // with zeros. Each layer packs its weights once a call, and adds its gradient to its own part of a flat array.
 
-using Rows = Grid<Vec>;
-
-inline Grid<const float> scalars(Rows rows) { return {floats(rows.data), rows.row_step * LANES}; }
-
-// An odd number of cache lines, so that a column's elements spread over all the sets of the cache.
-constexpr Index padded_row(Index vectors) {
-    constexpr Index LINE = 64 / sizeof(Vec);
-    return (ceil_divide(vectors, LINE) | 1) * LINE;
-}
-
-struct Matrix : Rows {
-    Matrix(Index rows, Index vectors) : Rows{nullptr, padded_row(vectors)}, storage_(rows * row_step) {
-        data = storage_;
-    }
-
-private:
-    Buffer<Vec> storage_;
-};
-
 // The tokens that a layer computes: `count` of them, `step` apart.
 struct Selection {
     Index first, step, count;
@@ -56,14 +37,6 @@ struct GradientPlan {
 
     Index reserve(Index vectors) { return std::exchange(size, size + vectors); }
 };
-
-inline void add_floats(const float* terms, Index count, float* sums) {
-    for (Index at = 0; at < count; ++at) sums[at] += terms[at];
-}
-
-inline void clear_rows(Rows rows, Index count, Index vectors) {
-    for (Index row = 0; row < count; ++row) std::fill_n(floats(rows[row]), vectors * LANES, 0.f);
-}
 
 // A matrix stored as strips of TILE_COLUMNS, which a product then reads as one stream that the core can prefetch.
 struct Panels {
