@@ -11,13 +11,17 @@ from bgtool.errors import BgtoolError
 
 if TYPE_CHECKING:
     from bgtool.benchmarking.suite import bench
-    from bgtool.pipeline.compare import compare
-    from bgtool.pipeline.datasets import collect, download, export, inspect
-    from bgtool.pipeline.demo import demo
-    from bgtool.pipeline.expand import expand
-    from bgtool.pipeline.fit import fit
-    from bgtool.pipeline.policies import evaluate, train_dt
-    from bgtool.reporting.page import report
+    from bgtool.commands.collect import collect
+    from bgtool.commands.compare import compare
+    from bgtool.commands.demo import demo
+    from bgtool.commands.download import download
+    from bgtool.commands.evaluate import evaluate
+    from bgtool.commands.expand import expand
+    from bgtool.commands.export import export
+    from bgtool.commands.fit import fit
+    from bgtool.commands.inspect import inspect
+    from bgtool.commands.report import report
+    from bgtool.commands.train_dt import train_dt
 
 # After each operation torch's OpenMP threads spin for milliseconds, on the cores that the C++ kernels need next.
 # This is read when torch loads.
@@ -41,13 +45,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `--help` and `inspect` never wait for torch.
-_HOMES = {
-    "bench": "benchmarking.suite",
-    "report": "reporting.page",
-    **{name: f"pipeline.{name}" for name in ("compare", "demo", "expand", "fit")},
-    **dict.fromkeys(("collect", "download", "export", "inspect"), "pipeline.datasets"),
-    **dict.fromkeys(("evaluate", "train_dt"), "pipeline.policies"),
-}
+_HOMES = {name: f"commands.{name}" for name in __all__[1:]} | {"bench": "benchmarking.suite"}
 
 
 def __getattr__(name: str) -> Any:

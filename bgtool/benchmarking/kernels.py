@@ -16,7 +16,7 @@ from bgtool.branches.sampler import heun_sample, noise_levels, slope
 from bgtool.config import Config
 from bgtool.data.dataset import Dataset
 from bgtool.models.denoiser import Denoiser
-from bgtool.store import Record
+from bgtool.runs.store import Record
 from bgtool.training.dt_job import DtData, dt_job, new_policy
 from bgtool.training.graphs import graphed
 from bgtool.training.loop import stepper

@@ -7,14 +7,14 @@ from bgtool import console
 from bgtool.backends.dispatch import Backends
 from bgtool.benchmarking.kernels import row
 from bgtool.benchmarking.timing import Stopwatch
+from bgtool.commands.collect import collect
 from bgtool.config import Config
 from bgtool.data.read import read_dataset
-from bgtool.pipeline.datasets import collect
-from bgtool.pipeline.expand import expand_run
-from bgtool.pipeline.fit import fit_dataset
-from bgtool.pipeline.run import Run
 from bgtool.ranks import Ranks
-from bgtool.store import Record
+from bgtool.runs.run import Run
+from bgtool.runs.store import Record
+from bgtool.stages.expanding import expand_run
+from bgtool.stages.fitting import fit_dataset
 
 RACE_DIVISOR = 30  # Without kernels, all the unique rows would take far too long on a CPU.
 

@@ -10,9 +10,9 @@ from bgtool import console
 from bgtool.benchmarking import kernels, stages
 from bgtool.benchmarking.timing import Stopwatch
 from bgtool.errors import BgtoolError
-from bgtool.pipeline.setup import ConfigSource, configure
 from bgtool.randomness import seeded
-from bgtool.store import Record
+from bgtool.runs.store import Record
+from bgtool.stages.setup import ConfigSource, configure
 
 BENCHMARKS = {
     "sampler": kernels.sampler_rows,

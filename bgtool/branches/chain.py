@@ -40,8 +40,7 @@ def grow_chains(
     A link with no passing candidate is drawn again. When that keeps failing the chain backs up, farther each
     time, and when that keeps failing it is dropped.
     """
-    config, horizon, device = linker.config, linker.scales.horizon, keys.device
-    keep = min(config.keep_steps, horizon) if config.chained else horizon
+    config, keep, device = linker.config, linker.keep, keys.device
     count, history = segments.rewards.shape
     steps = Steps(*(torch.cat([part, part.new_zeros(count, length + keep, *part.shape[2:])], 1) for part in segments))
     next_states = steps.states.roll(-1, 1)

@@ -1,6 +1,6 @@
-"""All the networks that make branches, as one module to save and load."""
+"""The networks that make branches, as one module to save and load."""
 
-from torch import Tensor, nn
+from torch import nn
 
 from bgtool.config import Config
 from bgtool.models.actor import Actor
@@ -12,47 +12,35 @@ from bgtool.randomness import seeded
 
 
 class Generator(nn.Module):
-    def __init__(self, scales: Scales, config: Config) -> None:
+    """Holds the networks that its method gives it, and lacks the others."""
+
+    value: ValueFunction
+    denoiser: Denoiser
+    actor: Actor
+    world: WorldModel  # makes the states
+    witness: WorldModel  # trained apart from it, and only checks them
+
+    def __init__(self, scales: Scales, **networks: nn.Module) -> None:
         super().__init__()
-        value, denoiser, world = config.value, config.denoiser, config.world
         self.scales = scales
-        # Seeded apart, so that one network's size doesn't change another's initial weights.
-        with seeded(config.seed, "value"):
-            self.value = ValueFunction(scales, value.width, value.depth, with_q=value.backup_steps == 0)
-        with seeded(config.seed, "denoiser"):
-            self.denoiser = Denoiser(
-                scales.channels,
-                denoiser.horizon,
-                scales.condition_size(denoiser.history),
-                scales.waves,
-                denoiser.width,
-                denoiser.depth,
-                denoiser.heads,
-            )
-        # The first makes the states; the second, trained apart from it, only checks them.
-        with seeded(config.seed, "world"):
-            self.world, self.witness = (
-                WorldModel(scales, world.width, world.depth) if config.branches.chained else None for _ in range(2)
-            )
-        self.actor: Actor | None = None
+        for name, network in networks.items():
+            self.add_module(name, network)
+        self.to(scales.state_mean.device)
 
-    def add_actor(self, config: Config) -> tuple[Actor, WorldModel]:
-        """The actor takes over the proposals and a finer world model the states, and the first one checks them."""
-        with seeded(config.seed, "actor"):
-            actor = Actor(self.scales, config.actor.width, config.actor.depth)
-        with seeded(config.seed, "fine world"):
-            world = WorldModel(self.scales, config.fine_world.width, config.fine_world.depth)
-        self.actor, self.world, self.witness = actor, world, self.world
-        self.to(self.scales.state_mean.device)
-        return actor, world
 
-    @classmethod
-    def from_weights(cls, weights: dict[str, Tensor], config: Config) -> "Generator":
-        statistics = {
-            name.removeprefix("scales."): value for name, value in weights.items() if name.startswith("scales.")
-        }
-        generator = cls(Scales(statistics), config)
-        if "actor.noise" in weights:
-            generator.add_actor(config)
-        generator.load_state_dict(weights)
-        return generator
+# Each is seeded apart, so that one network's size doesn't change another's initial weights.
+def new_value(scales: Scales, config: Config, with_q: bool) -> ValueFunction:
+    with seeded(config.seed, "value"):
+        return ValueFunction(scales, config.value.width, config.value.depth, with_q)
+
+
+def new_denoiser(scales: Scales, config: Config) -> Denoiser:
+    sizes = config.denoiser
+    conditions = scales.condition_size(sizes.history)
+    with seeded(config.seed, "denoiser"):
+        return Denoiser(scales.channels, sizes.horizon, conditions, scales.waves, sizes.width, sizes.depth, sizes.heads)
+
+
+def new_worlds(scales: Scales, config: Config) -> list[WorldModel]:
+    with seeded(config.seed, "world"):
+        return [WorldModel(scales, config.world.width, config.world.depth) for _ in range(2)]

@@ -11,15 +11,14 @@ import torch
 from matplotlib.figure import Figure
 
 from bgtool.backends.dispatch import Backends
-from bgtool.branches.link import Linker
 from bgtool.data.dataset import Dataset
 from bgtool.data.read import original_rows
 from bgtool.envs.render import render_poses
 from bgtool.envs.tasks import Task
-from bgtool.pipeline.fidelity import replay_generated
-from bgtool.pipeline.growing import anywhere
-from bgtool.pipeline.run import Run
+from bgtool.evaluation.fidelity import replay_generated
+from bgtool.expansion.starts import anywhere
 from bgtool.reporting import figures
+from bgtool.runs.run import Run
 from bgtool.training.experience import Experience, evenly
 
 DELTAS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
@@ -65,7 +64,7 @@ def sections(
 
     found = run.manifest["calibration"]
     errors = {"step error (median)": found["held_out_error"]}
-    if run.config.branches.chained:
+    if found["held_out_doubt"]:
         errors |= {
             "disagreement (mean)": found["held_out_doubt"],
             "disagreement on\nchains (median)": found["chain_doubt"],
@@ -121,7 +120,7 @@ def _acceptance(run: Run, original: Dataset, backends: Backends) -> tuple[list[f
     segments, keys = experience.window(rows, 1 - history, 0), torch.arange(len(rows), device=rows.device)
     candidates, links = [], []
     for delta in DELTAS:
-        linker = Linker(*fitted, run.config.branches.model_copy(update={"delta": delta, "gated": True}), backends)
+        linker = fitted.linker(run.config.branches.model_copy(update={"delta": delta, "gated": True}), backends)
         link, tally = linker.link(segments, experience.steps.states[rows + 1], keys)
         candidates.append(tally["accepted"] / tally["candidates"])
         links.append(float(link.found.float().mean()))

@@ -1,5 +1,7 @@
 """Rows on the training device, and windows of them that never cross a reset."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,7 +20,7 @@ class Experience:
         def moved(array: np.ndarray) -> Tensor:
             return torch.from_numpy(array).to(device)
 
-        self.device = device
+        self.dataset, self.device = dataset, device
         self.steps = Steps(*map(moved, (dataset.observations, dataset.actions, dataset.rewards, dataset.terminals)))
         self._behind, self._ahead = steps_around(dataset.continues)
         self._modelled, self._ends_in_terminal = dataset.modelled, _ends_in_terminal(dataset)
@@ -29,6 +31,11 @@ class Experience:
             moved, (self._behind, self._ahead, self._modelled, self._held_out, dataset.timeouts)
         )
         self.returns = moved(returns_to_go(dataset.rewards, dataset.episode_ends, gamma))
+
+    @cached_property
+    def recorded_returns(self) -> np.ndarray:
+        """Each row's undiscounted return-to-go."""
+        return returns_to_go(self.dataset.rewards, self.dataset.episode_ends)
 
     def rows(self, ahead: int = 0, behind: int = 0, held_out: bool | None = None, or_terminal: bool = False) -> Tensor:
         """Modelled rows with that many rows around them; with `or_terminal`, a terminal may cut those ahead short."""

@@ -12,9 +12,10 @@ from data_samples import save
 from toys import COMMAND, assert_same_arrays, corridor, run_cli
 
 import bgtool
-from bgtool import BgtoolError, store
+from bgtool import BgtoolError
+from bgtool.expansion import blocks
 from bgtool.files import exclusive
-from bgtool.pipeline import harvest
+from bgtool.runs import store
 from bgtool.training import loop
 from bgtool.training.world_loss import WorldLoss
 
@@ -60,9 +61,9 @@ def test_an_actors_practice_resumes_to_the_same_weights(maze, folder, monkeypatc
 
 
 def test_expand_resumes_to_the_same_arrays(maze, folder, monkeypatch, capsys):
-    monkeypatch.setitem(harvest.BLOCK_CHAINS, "cpu", 3)
-    monkeypatch.setitem(harvest.BLOCK_ROWS, "cpu", 1)
-    interrupt_after(monkeypatch, harvest, 2)
+    monkeypatch.setitem(blocks.BLOCK_CHAINS, "cpu", 3)
+    monkeypatch.setitem(blocks.BLOCK_ROWS, "cpu", 1)
+    interrupt_after(monkeypatch, blocks, 2)
     with pytest.raises(KeyboardInterrupt):
         bgtool.expand(maze.run, "out.hdf5")
     with pytest.raises(BgtoolError, match="unfinished"):
@@ -173,7 +174,7 @@ def test_a_nan_loss_stops_the_run_and_names_the_model(maze, folder, monkeypatch)
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("version", range(1, store.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_run_and_a_policy_of_each_format_open(folder, version):
     stored = SAMPLES / f"format-{version}"
     assert bgtool.expand(stored / "run", "out.hdf5", rows=100)["added_rows"] == 100

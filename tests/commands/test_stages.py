@@ -14,7 +14,7 @@ from toys import added_episodes, assert_same_arrays, corridor
 import bgtool
 from bgtool import BgtoolError
 from bgtool.config import read_settings
-from bgtool.pipeline import growing, harvest
+from bgtool.expansion import blocks, growing
 from bgtool.training.dt_job import DtData
 
 
@@ -50,8 +50,8 @@ def test_a_runs_config_repeats_it_and_another_seed_differs(maze, folder):
 
 
 def test_the_block_size_changes_nothing(maze, folder, monkeypatch):
-    monkeypatch.setitem(harvest.BLOCK_CHAINS, "cpu", 3)
-    monkeypatch.setitem(harvest.BLOCK_ROWS, "cpu", 1)
+    monkeypatch.setitem(blocks.BLOCK_CHAINS, "cpu", 3)
+    monkeypatch.setitem(blocks.BLOCK_ROWS, "cpu", 1)
     bgtool.expand(maze.run, "out.hdf5")
     assert_same_arrays("out.hdf5", maze.expanded)
 

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from bgtool.branches import tails
-from bgtool.branches.assembly import assemble
+from bgtool.branches.candidates import Branches
 from bgtool.branches.chain import grow_chains
-from bgtool.branches.link import Branches, Link
+from bgtool.branches.link import Link
 from bgtool.config import resolve
+from bgtool.expansion import tails
+from bgtool.expansion.assembly import assemble
 from bgtool.models.steps import Steps
 
 HISTORY, HORIZON, REJECTED = 3, 10, -99.0
@@ -29,9 +30,7 @@ def grow(passes, length=40, terminal_at=-1):
         branch = Branches(Steps(states, states, rewards, states[..., 0] == terminal_at), states + 1, rewards * 0)
         return Link(branch, torch.tensor([found]), torch.tensor([0.25]), torch.tensor([0.75])), Counter()
 
-    linker = SimpleNamespace(
-        config=resolve({"preset": "small"}).branches, scales=SimpleNamespace(horizon=HORIZON), link=link
-    )
+    linker = SimpleNamespace(config=resolve({"preset": "small"}).branches, keep=5, link=link)
     past = torch.arange(-HISTORY, 0.0).view(1, -1, 1)
     segment = Steps(past, past, torch.zeros(1, HISTORY), torch.zeros(1, HISTORY, dtype=torch.bool))
     chains, tally = grow_chains(linker, segment, torch.zeros(1, 1), torch.tensor([0]), length)

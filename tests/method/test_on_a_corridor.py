@@ -11,7 +11,7 @@ from toys import added_episodes, corridor
 import bgtool
 from bgtool.config import merged
 from bgtool.data.dataset import Dataset
-from bgtool.pipeline.run import Run
+from bgtool.runs.run import Run
 
 ARRAYS = corridor(400)
 ROWS = len(ARRAYS["rewards"])

@@ -1,3 +1,6 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,14 +9,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bgtool.branches.calibration import Calibration
-from bgtool.branches.rarity import rarity_weights
 from bgtool.config import resolve
-from bgtool.pipeline import plan
+from bgtool.data.dataset import Dataset
+from bgtool.expansion import repeats
+from bgtool.expansion.rarity import rarity_weights
+from bgtool.methods.actor.method import ActorChains
+from bgtool.methods.diffusion.method import DiffusionChains
+from bgtool.training.experience import Experience
 
 
-def plan_for(rows=None, trust=1.0, original=1_000_000, from_resets=False, by_actor=False):
-    config = resolve({"preset": "small", "branches": {"rows": rows}})
-    return plan.make_plan(config, Calibration(0.99, 600, trust=trust), original, from_resets, by_actor)
+def plan_for(trust=1.0, from_resets=False, method=DiffusionChains):
+    """For 100,000 rows that are one run, or episodes of 500."""
+    rows, ends = np.zeros((100_000, 1), "f4"), np.arange(100_000) % 500 == 499
+    resets = np.arange(0, 100_000, 500) if from_resets else np.zeros(1, int)
+    continues = ~ends if from_resets else np.arange(100_000) < 99_999
+    dataset = Dataset(rows, rows, rows[:, 0], ends & False, ends, continues, ends | True, resets, Path())
+    models = SimpleNamespace(value=SimpleNamespace(value=lambda states: states[:, 0]))
+    fitted = method(models, None, Calibration(0.99, 600, trust=trust))
+    return fitted.plan(Experience(dataset, 0.99, torch.device("cpu")), resolve({"preset": "small"}))
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -24,8 +37,8 @@ def plan_for(rows=None, trust=1.0, original=1_000_000, from_resets=False, by_act
 def test_repeats_fill_the_rows_exactly_with_true_returns_to_go(pairs, rows):
     lengths, weights = map(np.array, zip(*pairs, strict=True))
     unique = episodes(lengths)
-    order, sizes = plan.sequence(lengths, weights, plan_for(rows), exact=True)
-    written = np.concatenate([piece.rewards for piece in plan.pieces(unique, order, sizes)])
+    order, sizes = repeats.sequence(lengths, weights, rows, exact=True)
+    written = np.concatenate([piece.rewards for piece in repeats.pieces(unique, order, sizes)])
     ends = np.cumsum(lengths)
     assert len(written) == rows
     assert (sizes[:-1] == lengths[order[:-1]]).all()
@@ -36,22 +49,22 @@ def test_repeats_fill_the_rows_exactly_with_true_returns_to_go(pairs, rows):
 
 
 def test_repeats_follow_the_weights_and_chains_without_any_shrink_the_file():
-    order, sizes = plan.sequence(np.full(4, 100), np.array([1.0, 3.0, 0.0, 0.0]), plan_for(), exact=False)
+    order, sizes = repeats.sequence(np.full(4, 100), np.array([1.0, 3.0, 0.0, 0.0]), 3_000_000, exact=False)
     assert sizes.sum() == 1_500_000
     assert np.bincount(order).tolist() == pytest.approx([3750, 11250, 1, 1], abs=4)
 
 
 def test_openings_are_few_and_only_where_episodes_may_start_anywhere_or_an_actor_does():
-    openings = plan_for().openings
+    _, openings = plan_for().orders
     assert openings.rows / openings.length == 0.003 * 240_000
-    assert plan_for(from_resets=True).openings.rows == 0
-    assert plan_for(from_resets=True, by_actor=True).openings == openings
+    assert len(plan_for(from_resets=True).orders) == 1
+    assert plan_for(from_resets=True, method=ActorChains).orders[1] == openings
 
 
 def test_less_trust_means_shorter_chains_and_fewer_rows():
     whole, halved, none = (plan_for(trust=trust) for trust in (1.0, 0.5, 0.0))
-    assert [each.chains.length for each in (whole, halved, none)] == [600, 300, 10]
-    assert [each.most_rows for each in (whole, halved, none)] == [3_000_000, 187_500, 20_000]
+    assert [each.orders[0].length for each in (whole, halved, none)] == [600, 300, 10]
+    assert [each.most_rows for each in (whole, halved, none)] == [300_000, 18_750, 2000]
 
 
 def test_an_episode_in_a_rare_place_gets_more_weight():

@@ -1,0 +1,82 @@
+"""`compare`: plain against expanded, over seeds, under one protocol."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bgtool.config import ABLATIONS, merged, read_settings
+from bgtool.data.read import fingerprint
+from bgtool.envs import environment
+from bgtool.errors import BgtoolError
+from bgtool.evaluation.comparison import best_plain, print_comparison, summarise_arm
+from bgtool.evaluation.study import Study
+from bgtool.files import write_json
+from bgtool.hashing import digest
+from bgtool.ranks import Ranks
+from bgtool.runs import store
+from bgtool.runs.store import Record
+from bgtool.stages.fitting import read_unexpanded
+from bgtool.stages.setup import ConfigSource, configure
+
+
+def compare(
+    data: Path | str,
+    out: Path | str | None = None,
+    *,
+    seeds: int = 3,
+    ablations: Sequence[str] | None = None,
+    plain: bool = True,
+    method: str | None = None,
+    delta: float | None = None,
+    env: str | None = None,
+    episodes: int | None = None,
+    use_original_rows: bool = False,
+    preset: str | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    config: ConfigSource = None,
+) -> Record:
+    """Score the last checkpoints of DTs on plain and expanded data, for `seeds` seeds counted from `seed`.
+
+    Each finished trial is kept in `out`, so a rerun, even with more seeds or ablations, does only what is missing.
+    """
+    ablations = ablations or ()
+    if unknown := sorted(set(ablations) - set(ABLATIONS)):
+        raise BgtoolError(f"Unknown ablation {unknown[0]!r}. Choose from {', '.join(ABLATIONS)}.")
+    if seeds < 1:
+        raise BgtoolError("--seeds must be at least 1.")
+    flags = {
+        "method": method,
+        "env": env,
+        "preset": preset,
+        "seed": seed,
+        "branches": {"delta": delta},
+        "dt": {"episodes": episodes},
+    }
+    chosen = merged(read_settings(config), flags)
+    base, backends = configure(device, chosen, {})
+    dataset = read_unexpanded(data, use_original_rows)
+    task = environment.find_task(dataset, base.env)
+    if task is None:
+        raise BgtoolError(f"compare needs an env to score in, and {dataset.path} names none. Pass --env.")
+    limit = environment.episode_limit(dataset, base.env, base.episode_limit, task)
+    identity = digest(fingerprint(dataset), task.name, limit, backends.device.type)
+    folder = store.default_folder(dataset.path, "compare", identity) if out is None else Path(out)
+    ranks = Ranks()
+    study = Study(dataset, task, limit, folder / identity, backends, ranks)
+
+    numbers, arms = range(base.seed, base.seed + seeds), ["expanded", *dict.fromkeys(ablations)]
+    trials = study.expanded(
+        [configure(device, chosen, ABLATIONS.get(arm, {}) | {"seed": number})[0] for arm in arms for number in numbers]
+    )
+    record: Record = {"study": str(folder), "env": task.name, "seeds": list(numbers), "episodes": base.dt.episodes}
+    record["plain"] = best_plain(study, base, numbers) if plain else None
+    summaries = {
+        arm: summarise_arm(trials[index * seeds : (index + 1) * seeds], record["plain"])
+        for index, arm in enumerate(arms)
+    }
+    record |= {"expanded": summaries.pop("expanded"), "ablations": summaries}
+    record["gain"] = record["expanded"]["gain"]
+    if ranks.number == 0:
+        write_json(folder / "comparison.json", record)
+        print_comparison(record)
+    return record

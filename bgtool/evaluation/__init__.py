@@ -1,0 +1,1 @@
+"""Training a stock DT, scoring it, and replaying rows in a simulator."""

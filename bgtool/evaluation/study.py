@@ -1,0 +1,96 @@
+"""The trials of a comparison. Each leaves a JSON file, and runs only while that is missing."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from bgtool.backends.dispatch import Backends
+from bgtool.config import Config
+from bgtool.data.dataset import Dataset
+from bgtool.data.read import read_dataset
+from bgtool.envs.tasks import Task
+from bgtool.errors import NothingPassed
+from bgtool.evaluation import policies
+from bgtool.evaluation.fidelity import replay_generated
+from bgtool.expansion.target import recommend
+from bgtool.files import write_json
+from bgtool.hashing import digest
+from bgtool.models.policy import Policy
+from bgtool.ranks import Ranks
+from bgtool.runs import store
+from bgtool.runs.run import Run
+from bgtool.runs.store import Record
+from bgtool.stages.expanding import expand_run
+from bgtool.stages.fitting import fit_dataset
+
+Trial = TypeVar("Trial")
+TARGET_MULTIPLES = (0.5, 1.0, 2.0, 4.0)  # of the best recorded return, for the plain DT
+
+
+@dataclass(frozen=True)
+class Study:
+    dataset: Dataset
+    task: Task
+    limit: int
+    folder: Path
+    backends: Backends
+    ranks: Ranks
+
+    def expanded(self, configs: Sequence[Config]) -> list[Record]:
+        """The score after fitting and expanding with each config."""
+
+        def run(missing: dict[Path, Config]) -> None:
+            for path, config in missing.items():
+                with store.resumable(path, path.stem) as work:
+                    write_json(path, self._expand_and_score(config, work))
+
+        return self._results([(f"expanded-seed{config.seed}-{digest(config)}", config) for config in configs], run)
+
+    def plain(self, config: Config, trials: Sequence[tuple[int, float]]) -> list[list[Record]]:
+        """For each (seed, return scale), the plain DT's score at each target return."""
+        best, _ = recommend(self.dataset)
+        targets = sorted({best + (multiple - 1) * abs(best) for multiple in TARGET_MULTIPLES})
+
+        def run(missing: dict[Path, tuple[int, float]]) -> None:
+            # A GPU trains them all at once.
+            for paths in [list(missing)] if self.backends.on_gpu and missing else [[path] for path in missing]:
+                runs = [missing[path] for path in paths]
+                with store.resumable(paths[0], digest(runs)) as work:
+                    trained = policies.train_policies(self.dataset, config.dt, self.limit, runs, work, self.backends)
+                    for path, policy, (seed, scale) in zip(paths, trained, runs, strict=True):
+                        write_json(
+                            path, {"sweep": [self._score(policy, config, seed, scale, each) for each in targets]}
+                        )
+
+        named = [
+            (f"plain-seed{seed}-{digest(config.dt, config.kernels, scale)}", (seed, scale)) for seed, scale in trials
+        ]
+        return [result["sweep"] for result in self._results(named, run)]
+
+    def _results(self, named: Sequence[tuple[str, Trial]], run: Callable[[dict[Path, Trial]], None]) -> list[Record]:
+        trials = {self.folder / f"{name}.json": trial for name, trial in named}
+        missing = [Path(path) for path in self.ranks.first(lambda: [str(path) for path in trials if not path.exists()])]
+        self.ranks.each(lambda: run({path: trials[path] for path in self.ranks.share(missing)}))
+        return [json.loads((self.folder / f"{name}.json").read_text()) for name, _ in named]
+
+    def _score(self, policy: Policy, config: Config, seed: int, scale: float, target: float) -> Record:
+        scored = policies.score(policy, self.task, self.limit, target, config.dt.episodes, seed, self.backends)
+        return scored | {"return_scale": scale}
+
+    def _expand_and_score(self, config: Config, work: Path) -> Record:
+        run = self.folder / f"run-seed{config.seed}-{digest(config)}"
+        fit_dataset(self.dataset, run, config, self.backends, False, self.folder / "checkpoints")
+        file = work / "expanded.hdf5"
+        if not file.exists():
+            try:
+                expand_run(Run.open(run), self.dataset, file, config, self.backends, Ranks(alone=True))
+            except NothingPassed as error:  # A finding, which must not cost the other trials.
+                return {"run": str(run), "failure": str(error)}
+        dataset = read_dataset(file)
+        target, scale = policies.recommended(dataset, config.dt)
+        (policy,) = policies.train_policies(dataset, config.dt, self.limit, [(config.seed, scale)], work, self.backends)
+        sizes = {name: dataset.provenance[name] for name in ("added_rows", "unique_rows", "candidates", "accepted")}
+        replay = replay_generated(dataset, self.task)
+        return self._score(policy, config, config.seed, scale, target) | sizes | {"run": str(run), "replay": replay}

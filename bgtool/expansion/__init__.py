@@ -1,0 +1,1 @@
+"""From a method's plan to the episodes that are written."""

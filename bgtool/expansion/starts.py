@@ -1,0 +1,40 @@
+"""The recorded rows that chains may start from."""
+
+import torch
+from torch import Tensor
+
+from bgtool.data.dataset import Dataset
+from bgtool.errors import BgtoolError
+from bgtool.training.experience import Experience, evenly
+
+MOST_STARTS = 200_000
+OPENING_STEPS = 20
+
+
+def is_episodic(dataset: Dataset) -> bool:
+    """Whether episodes begin at resets, as against being pieces of one long run."""
+    return len(dataset.resets) > max(dataset.timeouts.sum() / 4, 1)
+
+
+def anywhere(experience: Experience, behind: int = 0) -> Tensor:
+    rows = experience.rows(ahead=1, behind=behind)
+    if len(rows) == 0:
+        raise BgtoolError(
+            f"No unbroken run of the data has {behind + 2} rows. Lower denoiser.history in a --config file."
+        )
+    return evenly(rows, MOST_STARTS)
+
+
+def beginnings(experience: Experience) -> Tensor:
+    """The recorded resets, where the data shows them. Otherwise the openings of its episodes, and any row."""
+    dataset = experience.dataset
+    if is_episodic(dataset):
+        resets = torch.from_numpy(dataset.resets).to(experience.device)
+        if len(usable := resets[(experience.ahead[resets] > 0) & experience.modelled[resets]]):
+            return usable
+    firsts = torch.from_numpy(dataset.episode_ends - dataset.episode_lengths).to(experience.device)
+    openings = (
+        (firsts[:, None] + torch.arange(OPENING_STEPS, device=firsts.device)).flatten().clamp_max(len(dataset) - 1)
+    )
+    openings = evenly(openings[(experience.ahead[openings] > 0) & experience.modelled[openings]], MOST_STARTS)
+    return torch.cat([openings, evenly(anywhere(experience), max(len(openings) // 2, 1))])

@@ -1,0 +1,1 @@
+"""Chains that an actor proposes."""

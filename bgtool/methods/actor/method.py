@@ -1,0 +1,142 @@
+"""Actions that are planned ten steps ahead need nearly exact physics. An actor corrects each step's error instead."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bgtool.branches.candidates import Branches, Gate, Proposer
+from bgtool.branches.operations import Operations
+from bgtool.branches.replay import complete
+from bgtool.branches.support import Support
+from bgtool.config import BranchConfig, Config
+from bgtool.data.dataset import Dataset, Episodes
+from bgtool.expansion.starts import anywhere, beginnings
+from bgtool.methods import constants as shared
+from bgtool.methods import measuring
+from bgtool.methods.actor import constants
+from bgtool.methods.actor.losses import CloningLoss, PracticeLoss
+from bgtool.methods.chained import Chained, trust_at
+from bgtool.methods.workshop import Workshop
+from bgtool.models.actor import Actor
+from bgtool.models.generator import Generator, new_value, new_worlds
+from bgtool.models.scales import Scales
+from bgtool.models.steps import Steps
+from bgtool.models.world import WorldModel
+from bgtool.randomness import normal, seeded
+from bgtool.training.experience import Experience, evenly
+
+
+class ActorChains(Chained):
+    @classmethod
+    def applies(cls, workshop: Workshop) -> bool:
+        world = workshop.first_world
+        return measuring.world_errors(world, world, workshop.experience)[0] > workshop.config.actor.above_error
+
+    @classmethod
+    def networks(cls, scales: Scales, config: Config) -> Generator:
+        """A finer world model makes the states, and the first one checks them."""
+        with seeded(config.seed, "actor"):
+            actor = Actor(scales, config.actor.width, config.actor.depth)
+        with seeded(config.seed, "fine world"):
+            world = WorldModel(scales, config.fine_world.width, config.fine_world.depth)
+        value, witness = new_value(scales, config, with_q=False), new_worlds(scales, config)[0]
+        return Generator(scales, value=value, world=world, witness=witness, actor=actor)
+
+    @classmethod
+    def fit(cls, workshop: Workshop) -> Self:
+        config, experience = workshop.config, workshop.experience
+        models = cls.networks(workshop.scales, config)
+        models.witness = workshop.first_world
+        first_value = new_value(workshop.scales, config, config.value.backup_steps == 0).to(workshop.device)
+        cloning = CloningLoss(models.actor, experience, constants.CLONING_BATCHES * config.actor.batch)
+        brisk = config.actor.model_copy(update={"learning_rate": constants.CLONING_PACE * config.actor.learning_rate})
+        workshop.train(
+            workshop.value_job(
+                "first value", first_value, math.ceil(config.value.steps / 2)
+            ),  # Practice does the rest.
+            workshop.world_job("fine world", models.world, config.fine_world),
+            workshop.job("clone", cloning, brisk, config.actor.cloning_steps),
+        )
+        models.value.v_net = first_value.v_net  # A Q of the recorded actions would not describe the actor.
+        models.actor.noise.copy_(cloning.noise())
+
+        error, held_out_doubt = measuring.world_errors(models.world, models.witness, experience)
+        bold = constants.BOLD_ERROR
+        departure = config.actor.departure or constants.MOST_DEPARTURE * bold / max(error, bold)
+        support = Support(models.scales, workshop.anchors, workshop.calibration, workshop.backends.support)
+        practice = PracticeLoss(models, experience, support, config.actor, workshop.gamma, departure)
+        workshop.train(workshop.job("actor", practice, config.actor))
+        method = cls(models, workshop.anchors, workshop.calibration).calibrated(
+            held_out_error=error, held_out_doubt=held_out_doubt, trust=trust_at(error, constants.TRUSTED_ERROR)
+        )
+        return method._with_own_units(workshop).with_reach(workshop)
+
+    def _with_own_units(self, workshop: Workshop) -> Self:
+        """V now describes the actor, whose candidates differ only by noise. So the tests catch its own outliers."""
+        starts = self.starts(workshop.experience)
+        length = math.ceil(self.calibration.episode_limit / shared.FAR_SCOUTS_PER_LIMIT)
+        chains = self.scout(workshop, "probe", shared.PROBE_CHAINS, length, starts, gated=False, delta=1.0).chains
+        unit = 2 * measuring.typical(chains.errors.abs(), constants.ERROR_QUANTILE)
+        return self.calibrated(
+            delta_unit=max(unit, measuring.least_delta_unit(self.models.scales)),
+            actor_doubt=measuring.typical(chains.doubts, constants.DOUBT_QUANTILE),
+            chain_doubt=measuring.typical(chains.doubts, 0.5),
+        )
+
+    def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
+        models, scales = operations.for_inference(self.models), self.models.scales
+        count = constants.CANDIDATES * config.proposals
+
+        def propose(segment: Steps, segment_q: Tensor, state: Tensor, keys: Tensor) -> tuple[Branches, Tensor]:
+            """The actor's action at each state, with noise as in the data."""
+            noise = normal(keys, scales.horizon * count * scales.action_size).view(len(keys), scales.horizon, count, -1)
+            states, actions = [state[:, None].expand(-1, count, -1)], []
+            for error in (noise * models.actor.noise * config.actor_noise).unbind(1):
+                actions.append(scales.clip_actions(models.actor(states[-1]) + error))
+                reached = models.world.step(states[-1], actions[-1])
+                states.append(torch.where(scales.clipped, reached.clamp(scales.state_low, scales.state_high), reached))
+            branches, worths = complete(models, self.calibration.gamma, torch.stack(states, 2), torch.stack(actions, 2))
+            # The actor has done the planning. Ranking would only pick the luckiest noise, which teaches no recovery.
+            return branches, torch.where(worths.isfinite(), normal(~keys, count), worths)
+
+        return propose
+
+    def support(self, operations: Operations) -> Support:
+        roomy = replace(self.calibration, support_radius=constants.LEEWAY * self.calibration.support_radius)
+        return Support(self.models.scales, self.anchors, roomy, operations.support)
+
+    def gates(self, config: BranchConfig, operations: Operations) -> list[Gate]:
+        return super().gates(config.model_copy(update={"support_cost": 0.0}), operations)
+
+    @torch.no_grad()
+    def starts(self, experience: Experience) -> Tensor:
+        """Mid-episode too, or a DT would take the timestep for a clock."""
+        firsts, rows = beginnings(experience), evenly(anywhere(experience), constants.VALUED_STARTS)
+        values, first_values = (
+            self.models.value.value(experience.steps.states[some])
+            for some in (rows, evenly(firsts, constants.VALUED_STARTS))
+        )
+        hopeful = rows[values >= torch.minimum(values.median(), first_values.min())]
+        count = len(hopeful)
+        return torch.cat([hopeful, evenly(firsts.repeat(math.ceil(count / len(firsts))), count)])
+
+    def wants_openings(self, dataset: Dataset) -> bool:
+        """The actor's first steps must outnumber the recorded ones that look like them, or a DT goes their way."""
+        return True
+
+    def improves(self, experience: Experience, episodes: Episodes) -> np.ndarray:
+        """From mid-episode any chain would beat what is left of the recording, so it must match the best whole ones."""
+        recorded = experience.dataset.episode_returns
+        return (episodes.returns >= np.quantile(recorded, constants.GOOD_QUANTILE)) & (
+            episodes.returns > recorded.min()
+        )
+
+    def proposer_name(self, config: Config) -> str:
+        return "actor"
+
+    def idle_settings(self, config: Config) -> set[str]:
+        return {"value.refits", "branches.variants", "branches.diffusion"}

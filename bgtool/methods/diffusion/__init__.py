@@ -1,0 +1,1 @@
+"""Chains that the denoiser proposes."""

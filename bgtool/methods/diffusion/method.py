@@ -1,0 +1,91 @@
+"""Where the physics is nearly exact, the denoiser plans each link and V ranks its variants."""
+
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+
+from bgtool.branches.candidates import Proposer
+from bgtool.branches.denoising import source_name
+from bgtool.branches.operations import Operations
+from bgtool.config import BranchConfig, Config
+from bgtool.data.dataset import Dataset, Episodes
+from bgtool.expansion.starts import anywhere, beginnings, is_episodic
+from bgtool.methods import constants as shared
+from bgtool.methods import measuring
+from bgtool.methods.chained import Chained, trust_at
+from bgtool.methods.diffusion import constants
+from bgtool.methods.diffusion.proposer import Variants
+from bgtool.methods.diffusion.refit import refit
+from bgtool.methods.workshop import Workshop
+from bgtool.models.generator import Generator, new_denoiser, new_value, new_worlds
+from bgtool.models.scales import Scales
+from bgtool.training.experience import Experience
+
+
+class DiffusionChains(Chained):
+    @classmethod
+    def applies(cls, workshop: Workshop) -> bool:
+        return True
+
+    @classmethod
+    def networks(cls, scales: Scales, config: Config) -> Generator:
+        value, (world, witness) = new_value(scales, config, config.value.backup_steps == 0), new_worlds(scales, config)
+        return Generator(scales, value=value, denoiser=new_denoiser(scales, config), world=world, witness=witness)
+
+    @classmethod
+    def fit(cls, workshop: Workshop) -> Self:
+        config, models = workshop.config, cls.networks(workshop.scales, workshop.config)
+        models.world = workshop.first_world
+        workshop.train(
+            workshop.value_job("value", models.value, config.value.steps),
+            *workshop.denoiser_jobs(models),
+            workshop.world_job("witness", models.witness, config.world, models.world),
+        )
+        method = cls(models, workshop.anchors, workshop.calibration)._with_spread(workshop)
+        # A value function learns nothing true from chains that can't be trusted.
+        if method.calibration.is_trusted or not config.branches.gated:
+            for number in range(1, config.value.refits + 1):
+                refit(method, workshop, number)
+        unit = measuring.delta_unit(models, workshop.experience, workshop.gamma, workshop.backends)
+        return method.calibrated(delta_unit=unit).with_reach(workshop)
+
+    def _with_spread(self, workshop: Workshop) -> Self:
+        """Take the widest variants that the second world model still agrees with when nothing holds them back."""
+        config, experience = workshop.config.branches, workshop.experience
+        error, held_out_doubt = measuring.world_errors(self.models.world, self.models.witness, experience)
+        size = shared.PROBE_CHAINS, constants.PROBE_LENGTH
+        for spread in constants.SPREADS if config.spread is None else [config.spread]:
+            method = self.calibrated(held_out_error=error, held_out_doubt=held_out_doubt, spread=spread)
+            chains = method.scout(workshop, f"probe {spread}", *size, anywhere(experience), gated=False).chains
+            doubt = measuring.typical(chains.doubts, 0.5)
+            if doubt <= constants.TRUSTED_ERROR or not config.gated:
+                break
+        return method.calibrated(chain_doubt=doubt, trust=trust_at(max(error, doubt), constants.TRUSTED_ERROR))
+
+    def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
+        return Variants(self.models, self.calibration, config, operations)
+
+    def starts(self, experience: Experience) -> Tensor:
+        return beginnings(experience)
+
+    def wants_openings(self, dataset: Dataset) -> bool:
+        """Where an episode may start anywhere, whole chains show too little of how to set off."""
+        return not is_episodic(dataset)
+
+    def improves(self, experience: Experience, episodes: Episodes) -> np.ndarray:
+        """On what the recording earned from the same row, in no more steps than a chain may take."""
+        rows, recorded = episodes.source_row[episodes.starts], experience.recorded_returns
+        episode_ends = experience.dataset.episode_ends
+        ends, beyond = episode_ends[np.searchsorted(episode_ends, rows, "right")], rows + self.calibration.episode_limit
+        return episodes.returns > recorded[rows] - recorded[np.minimum(beyond, ends - 1)] * (beyond < ends)
+
+    def proposer_name(self, config: Config) -> str:
+        return source_name(config.branches)
+
+    def idle_settings(self, config: Config) -> set[str]:
+        refitted = self.calibration.is_trusted or not config.branches.gated
+        return {"fine_world", "actor"} | (set() if refitted else {"value.refits"})
+
+    def findings(self) -> dict[str, str]:
+        return {"Spread of the variants": f"{self.calibration.spread:g}"} | super().findings()

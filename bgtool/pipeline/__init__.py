@@ -1,1 +1,0 @@
-"""The stages: the only place that joins data, training and generation."""

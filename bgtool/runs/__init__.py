@@ -1,0 +1,1 @@
+"""Result folders, checkpoints and stored formats."""

@@ -1,0 +1,1 @@
+"""Fitting and expanding as a whole, for any command that needs them."""

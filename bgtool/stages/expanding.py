@@ -1,0 +1,111 @@
+"""Generate a run's episodes, and write them after its dataset."""
+
+import math
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from bgtool import __version__, console
+from bgtool.backends.dispatch import Backends
+from bgtool.config import BranchConfig, Config
+from bgtool.data.dataset import Dataset
+from bgtool.data.write import write_expanded
+from bgtool.errors import NothingPassed
+from bgtool.expansion import repeats
+from bgtool.expansion.blocks import Harvester
+from bgtool.expansion.target import recommend
+from bgtool.hashing import digest
+from bgtool.ranks import Ranks
+from bgtool.runs import store
+from bgtool.runs.run import Run
+from bgtool.runs.store import Record
+from bgtool.training.experience import Experience
+
+REJECTIONS = {
+    "not_finite": "not finite",
+    "off_support": "too far from any recorded state",
+    "untrusted": "the world models disagree",
+    "td_filter": "TD(n) error above δ (Eq. 12)",
+}
+
+
+def expand_run(run: Run, dataset: Dataset, out: Path, config: Config, backends: Backends, ranks: Ranks) -> Record:
+    branches, fitted = config.branches, run.fitted(backends.device)
+    raw_delta = branches.delta * fitted.calibration.delta_unit
+    console.note(f"δ = {branches.delta:g} units of Eq. 12's usual error, or {raw_delta:.3g} in reward units.")
+    if not branches.gated:
+        console.warn("The quality gates are off, as in the smoke preset: the added rows are good for tests only.")
+    identity = digest(run.manifest["identity"], config.seed, branches, config.kernels, backends.device.type)
+
+    experience = Experience(dataset, fitted.calibration.gamma, backends.device)
+    plan = fitted.plan(experience, config)
+    with ExitStack() as stack:
+        work = Path(ranks.first(lambda: str(stack.enter_context(store.resumable(out.resolve(), identity)))))
+        harvester = Harvester(fitted.linker(branches, backends), plan, experience, config, work, ranks)
+        grown = harvester.harvest()
+        ranks.each(lambda: None)  # Every rank has read the blocks before the first clears them away.
+        if ranks.number == 0:
+            _print_tally(harvester.tally)
+        if not grown:
+            stack.close()
+            raise NothingPassed(_nothing_passed(harvester.blocked_errors, branches))
+
+        episodes, weights = fitted.finish(experience, plan, grown, harvester.linker.values)
+        order, sizes = repeats.sequence(episodes.lengths, weights, plan.most_rows, exact=branches.rows is not None)
+        rows = int(sizes.sum())
+        target, scale = recommend(dataset, episodes.returns)
+        record = {
+            "dataset": str(out),
+            "run": str(run.folder),
+            "added_rows": rows,
+            "unique_rows": int(sizes[: len(weights)].sum()),
+            **{name: harvester.tally[name] for name in ("candidates", "accepted", "chains", "dropped_chains")},
+            "rejected": {name: harvester.tally[name] for name in REJECTIONS},
+            "improving_share": float(np.mean(weights > 0)),
+            "delta": branches.delta if math.isfinite(raw_delta) else None,
+            "raw_delta": raw_delta if math.isfinite(raw_delta) else None,
+            "target_return": target if config.dt.target_return is None else config.dt.target_return,
+            "return_scale": config.dt.return_scale or scale,
+            "backends": backends.report(),
+        }
+        provenance = {key: value for key, value in record.items() if key not in ("dataset", "run")} | {
+            "bgtool_version": __version__,
+            "config": config.model_dump(mode="json", exclude_none=True),
+            "run_identity": run.manifest["identity"],
+            "source_fingerprint": run.manifest["dataset"]["fingerprint"],
+            "env": config.env or dataset.env_id or run.manifest["env"],
+            "asked_env": config.env,
+            "episode_limit": fitted.calibration.episode_limit,
+            "estimated_tails": plan.estimates_tails,
+        }
+        added = repeats.pieces(episodes, order, sizes)
+        ranks.first(lambda: write_expanded(out, dataset, added, rows, provenance))
+    console.note(
+        f"Wrote {out}: {len(dataset):,} original rows and {rows:,} added ({record['unique_rows']:,} unique). "
+        f"Use target return {record['target_return']:g} and return scale {record['return_scale']:g}."
+    )
+    return record
+
+
+def _print_tally(tally: Counter[str]) -> None:
+    fates = {"accepted": "accepted"} | {name: f"rejected: {reason}" for name, reason in REJECTIONS.items()}
+    rows = [(label, f"{tally[name]:,}", f"{tally[name] / tally['candidates']:.1%}") for name, label in fates.items()]
+    console.table(f"{tally['candidates']:,} candidates", ("", "", ""), rows)
+    console.note(
+        f"{tally['chains']:,} chains were begun and {tally['dropped_chains']:,} dropped. "
+        f"{tally['failed_links']:,} links had no passing candidate, and chains backed up {tally['backups']:,} times."
+    )
+
+
+def _nothing_passed(blocked_errors: list[float], config: BranchConfig) -> str:
+    needed = [error for error in blocked_errors if math.isfinite(error)]
+    if len(needed) == 0:
+        return (
+            "No chain got through, and δ is not the cause: the candidates left the data or the world models disagreed. "
+            "Fit on more data or for more steps, or shorten the chains with branches.length."
+        )
+    # A chain must pass many links, so the suggestion is generous, and never below the default.
+    suggestion = max(2 * float(np.quantile(needed, 0.9)), 2 * config.delta, BranchConfig.model_fields["delta"].default)
+    return f"Nothing passed the filter at δ = {config.delta:g}, so nothing was written. Try --delta {suggestion:.2g}."
