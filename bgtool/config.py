@@ -122,7 +122,9 @@ class Config(Section):
     dt: DtConfig
 
     @model_validator(mode="after")
-    def _q_is_available(self) -> Self:
+    def _method_is_as_labelled(self) -> Self:
+        if self.branches.chained != (self.method == "chain"):
+            raise ValueError(f"branches.chained contradicts the method {self.method}; leave one of the two out")
         if self.value.backup_steps and not self.branches.chained:
             raise ValueError("without chains there is no world model to give Q, so value.backup_steps must be 0")
         return self
@@ -207,14 +209,47 @@ def read_settings(source: Path | str | Settings | None) -> Settings:
         raise BgtoolError(f"Can't read the config {source}: {error}. It must be a UTF-8 TOML file.") from None
 
 
+def _flat(settings: Settings) -> dict[str, Any]:
+    """By keys such as `value.tau`."""
+    tables = {name: table if isinstance(table, dict) else {"": table} for name, table in settings.items()}
+    return {f"{name}.{key}".rstrip("."): value for name, table in tables.items() for key, value in table.items()}
+
+
+def _defaults(chosen: Settings) -> Settings:
+    """What the preset and the method that are `chosen` stand for."""
+    preset = PRESETS.get(str(chosen.get("preset")), PRESETS["small"])
+    # The paper's states are the denoiser's own, with no world model to correct them.
+    longer = {"denoiser": {"steps": PAPER_TRAINING * preset["denoiser"]["steps"]}}
+    return merged(preset, *([METHODS["paper"], longer] if chosen.get("method") == "paper" else []))
+
+
+def layered(*layers: Settings) -> Settings:
+    """Later layers win. One that names another preset or method also wins every key on which the two differ."""
+    result: Settings = {}
+    for layer in layers:
+        switched = {key: layer[key] for key in ("preset", "method") if key in result and layer.get(key)}
+        before, after = _flat(_defaults(result)), _flat(_defaults(result | switched))
+        outdated = {key for key in before | after if before.get(key) != after.get(key)}
+        for name, table in result.items():
+            if isinstance(table, dict):
+                result[name] = {key: value for key, value in table.items() if f"{name}.{key}" not in outdated}
+        result = merged(result, layer)
+    return result
+
+
+def changed_keys(first: Config, second: Config) -> set[str]:
+    before, after = _flat(first.model_dump()), _flat(second.model_dump())
+    return {key for key in before if before[key] != after[key]}
+
+
 def resolve(*layers: Settings) -> Config:
     """The preset and method that `layers` name, overridden by the layers themselves."""
-    chosen = merged(*layers)
-    defaults = [PRESETS.get(str(chosen.get("preset")), PRESETS["small"]), METHODS.get(str(chosen.get("method")), {})]
-    if chosen.get("method") == "paper":  # Its states are the denoiser's own, with no world model to correct them.
-        defaults.append({"denoiser": {"steps": PAPER_TRAINING * defaults[0]["denoiser"]["steps"]}})
+    chosen = layered(*layers)
+    settings = merged(_defaults(chosen), chosen)
+    if _flat(chosen).get("branches.chained") is False:
+        settings.setdefault("method", "paper")
     try:
-        return Config.model_validate(merged(*defaults, chosen))
+        return Config.model_validate(settings)
     except ValidationError as error:
         problems = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
         raise BgtoolError(f"Invalid settings. {problems}. docs/settings.md lists them all.") from None

@@ -20,7 +20,7 @@ Delta = Annotated[
     ),
 ]
 OriginalRows = Annotated[bool, Option("--use-original-rows", help="Take an expanded file, less its added rows.")]
-Preset = Annotated[str | None, Option(metavar="smoke|small|full", help="Default: small on a CPU, full on a GPU.")]
+Preset = Annotated[str | None, Option(metavar="smoke|small|full", help="Default: small.")]
 Seed = Annotated[int | None, Option(min=0, help="The same seed gives the same result on the same machine.")]
 Device = Annotated[str | None, Option(metavar="cpu|cuda[:N]", help="Default: a GPU if there is one.")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE.toml", help="Any settings; flags override them.")]

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bgtool.config import ABLATIONS, merged, read_settings
+from bgtool.config import ABLATIONS, changed_keys, layered, read_settings
 from bgtool.data.read import fingerprint
 from bgtool.envs import environment
 from bgtool.errors import BgtoolError
-from bgtool.evaluation.comparison import best_plain, print_comparison, summarise_arm
+from bgtool.evaluation.comparison import IDLE_ARM, best_plain, has_effect, print_comparison, summarise_arm
 from bgtool.evaluation.study import Study
 from bgtool.files import write_json
 from bgtool.hashing import digest
@@ -52,7 +52,7 @@ def compare(
         "branches": {"delta": delta},
         "dt": {"episodes": episodes},
     }
-    chosen = merged(read_settings(config), flags)
+    chosen = layered(read_settings(config), flags)
     base, backends = configure(device, chosen, {})
     dataset = read_unexpanded(data, use_original_rows)
     task = environment.find_task(dataset, base.env)
@@ -64,16 +64,18 @@ def compare(
     ranks = Ranks()
     study = Study(dataset, task, limit, folder / identity, backends, ranks)
 
-    numbers, arms = range(base.seed, base.seed + seeds), ["expanded", *dict.fromkeys(ablations)]
-    trials = study.expanded(
-        [configure(device, chosen, ABLATIONS.get(arm, {}) | {"seed": number})[0] for arm in arms for number in numbers]
-    )
+    numbers = range(base.seed, base.seed + seeds)
+    arms = {
+        arm: [configure(device, chosen, ABLATIONS.get(arm, {}) | {"seed": number})[0] for number in numbers]
+        for arm in ("expanded", *ablations)
+    }
+    trials = {"expanded": study.expanded(arms["expanded"])}
+    active = [arm for arm in arms if has_effect(changed_keys(base, arms[arm][0]), trials["expanded"])]
+    others = study.expanded([config for arm in active for config in arms[arm]])
+    trials |= {arm: others[index * seeds : (index + 1) * seeds] for index, arm in enumerate(active)}
     record: Record = {"study": str(folder), "env": task.name, "seeds": list(numbers), "episodes": base.dt.episodes}
     record["plain"] = best_plain(study, base, numbers) if plain else None
-    summaries = {
-        arm: summarise_arm(trials[index * seeds : (index + 1) * seeds], record["plain"])
-        for index, arm in enumerate(arms)
-    }
+    summaries = {arm: summarise_arm(trials[arm], record["plain"]) if arm in trials else dict(IDLE_ARM) for arm in arms}
     record |= {"expanded": summaries.pop("expanded"), "ablations": summaries}
     record["gain"] = record["expanded"]["gain"]
     if ranks.number == 0:

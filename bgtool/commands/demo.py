@@ -7,7 +7,7 @@ from bgtool.commands.collect import collect
 from bgtool.commands.expand import expand
 from bgtool.commands.fit import fit
 from bgtool.commands.train_dt import train_dt
-from bgtool.config import Settings, merged, read_settings
+from bgtool.config import Settings, layered, merged, read_settings
 from bgtool.hashing import digest
 from bgtool.runs.store import Record
 from bgtool.stages.setup import ConfigSource, configure
@@ -33,7 +33,7 @@ def demo(
     config: ConfigSource = None,
 ) -> Record:
     """Collect a Maze2d dataset, expand it, and score the same DT on both."""
-    chosen = merged(read_settings(config), {"preset": preset, "seed": seed})
+    chosen = layered(read_settings(config), {"preset": preset, "seed": seed})
     settings, _ = configure(device, chosen, {})
     chosen = merged(SHORTCUTS if settings.preset == "small" else {}, chosen)
     folder = Path(out) / digest(chosen, settings.preset)[:8]

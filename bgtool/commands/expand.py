@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from bgtool.config import PRESETS, Config
+from bgtool.config import Config, layered, read_settings, resolve
 from bgtool.errors import BgtoolError
 from bgtool.files import check_output_file
 from bgtool.ranks import Ranks
@@ -32,10 +32,12 @@ def expand(
         latest = stack.enter_context(store.as_latest("expansion")) if ranks.number == 0 else {}
         opened = Run.open(run)
         inherited = opened.config.model_dump(exclude_none=True)
-        if preset in PRESETS and preset != opened.config.preset:
-            inherited["branches"] |= {"gated": True} | PRESETS[preset]["branches"]
+        # The networks are fitted, so another preset can only change how they generate.
+        asked = read_settings(config)
+        switched = resolve(inherited, {"preset": preset or asked.get("preset")}).model_dump(exclude_none=True)
+        inherited |= {key: switched[key] for key in ("preset", "branches")}
         flags = {"preset": preset, "seed": seed, "branches": {"delta": delta, "rows": rows}}
-        settings, backends = configure(device, config, flags, inherited)
+        settings, backends = configure(device, layered(asked, flags), {}, inherited)
         _check_compatible(settings, opened)
         check_output_file(out, force, opened.dataset_path, opened.folder)
         record = expand_run(opened, opened.dataset(), out, settings, backends, ranks)

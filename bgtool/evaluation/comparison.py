@@ -1,6 +1,7 @@
 """The means, intervals and table of a comparison."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -8,7 +9,16 @@ from bgtool import console
 from bgtool.config import Config
 from bgtool.evaluation.study import Study
 from bgtool.expansion.target import recommend
+from bgtool.runs import store
 from bgtool.runs.store import Record
+
+IDLE_ARM: Record = {"mean": None, "interval": None, "gain": None, "changes_nothing": True}
+
+
+def has_effect(keys: set[str], trials: list[Record]) -> bool:
+    """Whether changing these settings could change the rows of any of the trials."""
+    idle = [set(store.read_manifest(Path(trial["run"]), "run")["idle_settings"]) for trial in trials]
+    return any(not {key, key.partition(".")[0]} & each for key in keys for each in idle)
 
 
 def interval(values: Sequence[float]) -> Record:
@@ -56,6 +66,11 @@ def print_comparison(record: Record) -> None:
     def spread(mean: float | None, half: float | None, sign: str = "") -> str:
         return "" if mean is None else f"{mean:{sign}.1f}" + ("" if half is None else f" ± {half:.1f}")
 
+    def score(arm: Record) -> str:
+        if arm.get("changes_nothing"):
+            return "not run: it changes nothing here"
+        return "nothing passed" if "failure" in arm else spread(arm["mean"], arm["interval"])
+
     arms = {"plain": record["plain"], "expanded": record["expanded"], **record["ablations"]}
     console.table(
         f"{record['env']}: mean ± 95% interval of {len(record['seeds'])} seeds × {record['episodes']} episodes",
@@ -63,7 +78,7 @@ def print_comparison(record: Record) -> None:
         [
             (
                 name,
-                "nothing passed" if "failure" in arm else spread(arm["mean"], arm["interval"]),
+                score(arm),
                 spread(arm.get("gain"), arm.get("gain_interval"), "+"),
                 *("" if arm.get(key) is None else f"{arm[key]:.2%}" for key in ("step_error", "wrong_rewards")),
             )

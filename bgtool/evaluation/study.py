@@ -46,7 +46,9 @@ class Study:
                 with store.resumable(path, path.stem) as work:
                     write_json(path, self._expand_and_score(config, work))
 
-        return self._results([(f"expanded-seed{config.seed}-{digest(config)}", config) for config in configs], run)
+        return self._results(
+            [(f"expanded-seed{config.seed}-{digest(store.FORMAT_VERSION, config)}", config) for config in configs], run
+        )
 
     def plain(self, config: Config, trials: Sequence[tuple[int, float]]) -> list[list[Record]]:
         """For each (seed, return scale), the plain DT's score at each target return."""
@@ -80,7 +82,7 @@ class Study:
         return scored | {"return_scale": scale}
 
     def _expand_and_score(self, config: Config, work: Path) -> Record:
-        run = self.folder / f"run-seed{config.seed}-{digest(config)}"
+        run = self.folder / f"run-seed{config.seed}-{digest(store.FORMAT_VERSION, config)}"
         fit_dataset(self.dataset, run, config, self.backends, False, self.folder / "checkpoints")
         file = work / "expanded.hdf5"
         if not file.exists():

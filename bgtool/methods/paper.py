@@ -53,7 +53,7 @@ class Paper(Method):
 
         def propose(segment: Steps, segment_q: Tensor, state: Tensor, keys: Tensor) -> tuple[Branches, Tensor]:
             steps = denoise(segment, segment_q, normal(keys, config.proposals * scales.horizon * scales.channels))
-            # FIX
+            steps.states[:, :, 0] = state[:, None]  # Where the segment's last step led is recorded.
             # The last state's successor is unknown, so it repeats.
             next_states = torch.cat([steps.states[:, :, 1:], steps.states[:, :, -1:]], 2)
             ending, last = steps.terminals.float(), steps.states[:, :, -1]

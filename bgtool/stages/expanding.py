@@ -37,6 +37,8 @@ def expand_run(run: Run, dataset: Dataset, out: Path, config: Config, backends: 
     console.note(f"δ = {branches.delta:g} units of Eq. 12's usual error, or {raw_delta:.3g} in reward units.")
     if not branches.gated:
         console.warn("The quality gates are off, as in the smoke preset: the added rows are good for tests only.")
+    elif not run.config.branches.gated:
+        console.warn(f"{run.folder} was fitted with the gates off, for tests. Fit again with another preset.")
     identity = digest(run.manifest["identity"], config.seed, branches, config.kernels, backends.device.type)
 
     experience = Experience(dataset, fitted.calibration.gamma, backends.device)

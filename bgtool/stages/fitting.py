@@ -63,7 +63,8 @@ def fit_dataset(
                 "backends": backends.report(),
             }
             facts |= {"method": config.method, "chosen_method": chosen, "proposer": fitted.proposer_name(config)}
-            facts |= {"idle_settings": sorted(fitted.idle_settings(config)), "findings": fitted.findings()}
+            idle = fitted.idle_settings(config) | (set() if config.branches.gated else {"branches.delta"})
+            facts |= {"idle_settings": sorted(idle), "findings": fitted.findings()}
             with store.publishing(run.resolve(), work) as folder:
                 save_run(folder, identity, fitted, config, facts)
     manifest = store.read_manifest(run, "run")

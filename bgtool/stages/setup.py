@@ -8,7 +8,7 @@ import torch
 
 from bgtool import console, ranks
 from bgtool.backends.dispatch import Backends, choose_device
-from bgtool.config import Config, Network, Settings, read_settings, resolve
+from bgtool.config import Config, Network, Settings, layered, read_settings, resolve
 from bgtool.errors import OUT_OF_GPU_MEMORY, BgtoolError
 
 ConfigSource = Path | str | Settings | None
@@ -19,10 +19,9 @@ SMALLEST_BATCH = 8
 def configure(
     device: str | None, source: ConfigSource, flags: Settings, inherited: Settings | None = None
 ) -> tuple[Config, Backends]:
-    """Flags override the file, which overrides what is inherited, which overrides the device's default preset."""
+    """Flags override the file, which overrides what is inherited, which overrides the default preset."""
     chosen = choose_device(device or ranks.own_gpu())
-    default = {"preset": "full" if chosen.type == "cuda" else "small"}
-    config = resolve(default, inherited or {}, read_settings(source), flags)
+    config = resolve({"preset": "small"} | layered(inherited or {}, read_settings(source), flags))
     return config, Backends(chosen, config.kernels)
 
 
