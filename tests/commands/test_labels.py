@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import added_episodes
+from data_samples import save
+from toys import added_episodes, corridor
 
 import bgtool
 from bgtool import BgtoolError
-from bgtool.config import read_settings, resolve
+from bgtool.config import resolve
 
 ACTOR = {"actor": {"above_error": 0}}
 
@@ -61,7 +62,8 @@ def test_an_actor_can_start_from_a_value_that_was_backed_up_through_q(maze, fold
 
 
 def test_a_run_with_the_gates_off_is_still_measured_and_named_as_such(maze, folder, capsys):
-    assert not read_settings(maze.run / "config.toml")["branches"]["gated"]
-    assert json.loads((maze.run / "run.json").read_text())["calibration"]["trust"] < 1
+    blurred = corridor()
+    blurred["observations"][:, 0] += np.random.default_rng(0).normal(0, 0.1, len(blurred["rewards"]))
+    assert bgtool.fit(save("blurred.hdf5", blurred), preset="smoke")["trust"] < 0.5
     bgtool.expand(maze.run, "out.hdf5", preset="small", delta=np.inf, rows=50)
     assert "fitted with the gates off" in capsys.readouterr().err
