@@ -87,3 +87,47 @@ def assert_same_rows(dataset, expected):
         np.testing.assert_array_equal(array, getattr(expected, name), err_msg=name, strict=True)
         assert array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative
     np.testing.assert_array_equal(dataset.next_observations, expected.next_observations)
+
+
+def trips(count=30, length=40, seed=0):
+    """A damped point that steers for random spots: states (E, T + 1, 4), actions (E, T, 2) and rewards (E, T)."""
+    random = np.random.default_rng(seed)
+    states, actions = np.zeros((count, length + 1, 4), np.float32), np.zeros((count, length, 2), np.float32)
+    states[:, 0, :2], aims = random.uniform(-3, 3, (2, count, 2))
+    for step in range(length):
+        position, velocity = states[:, step, :2], states[:, step, 2:]
+        actions[:, step] = np.tanh(aims - position - velocity + random.normal(0, 0.7, (count, 2)))
+        velocity = 0.9 * velocity + 0.3 * actions[:, step]
+        states[:, step + 1] = np.c_[position + 0.05 * velocity, velocity]
+    return states, actions, (np.linalg.norm(states[:, 1:, :2], axis=-1) < 1).astype(np.float32)
+
+
+def flat_trips(count=30, length=40):
+    """The same in D4RL's layout, with a timeout at the end of each."""
+    states, actions, rewards = trips(count, length)
+    return {
+        "observations": states[:, :-1].reshape(-1, 4),
+        "next_observations": states[:, 1:].reshape(-1, 4),
+        "actions": actions.reshape(-1, 2),
+        "rewards": rewards.ravel(),
+        "terminals": np.zeros(rewards.size, bool),
+        "timeouts": np.arange(rewards.size) % length == length - 1,
+    }
+
+
+def late_trips(count=30, length=40):
+    """The same as ExORL stores them: a dict an episode, whose rows hold the action and reward that led to them."""
+    states, actions, rewards = trips(count, length)
+    return [
+        {
+            "observation": states[number],
+            "action": np.pad(actions[number], ((1, 0), (0, 0))),
+            "reward": np.pad(rewards[number], (1, 0))[:, None],
+            "discount": np.ones((length + 1, 1), np.float32),
+        }
+        for number in range(count)
+    ]
+
+
+def back_to_back(parts):
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}

@@ -6,22 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bgtool.data.containers import Container
+from bgtool.data.keys import POSSIBLE_FLAGS, find_keys
 from bgtool.data.limits import MAX_COLUMNS, row_blocks
 from bgtool.errors import BgtoolError
 
-# Case, hyphens, spaces and underscores don't count. The first spelling that a file has is used.
-SPELLINGS = {
-    "observations": ("observations", "observation", "obs", "states", "state"),
-    "actions": ("actions", "action", "acts", "act"),
-    "rewards": ("rewards", "reward", "rews", "rew"),
-    "next_observations": ("next_observations", "next_observation", "next_obs", "obs_next", "next_states", "next_state"),
-    "terminals": ("terminals", "terminal", "terminations", "termination", "terminated", "is_terminal"),
-    "timeouts": ("timeouts", "timeout", "truncations", "truncation", "truncated"),
-    "dones": ("dones", "done"),
-    "episode_ends": ("episode_terminals", "is_last"),
-    "episode_starts": ("episode_starts", "is_first"),
-}
-_REQUIRED = ("observations", "actions", "rewards")
 _MATRICES = ("observations", "actions", "next_observations")
 _FLAGS = ("terminals", "timeouts", "dones", "episode_ends", "episode_starts")
 _MOST_DISCRETE_ACTIONS = 64
@@ -29,7 +17,7 @@ _MOST_DISCRETE_ACTIONS = 64
 
 @dataclass
 class Columns:
-    """The arrays of a Dataset that come straight from its source."""
+    """The arrays of a Dataset that come from its source."""
 
     observations: np.ndarray
     actions: np.ndarray
@@ -37,12 +25,16 @@ class Columns:
     terminals: np.ndarray
     timeouts: np.ndarray
     next_observations: np.ndarray | None
+    keys: tuple[str, ...] = ()  # those of the source's that were read
+    marks_limits: bool = True  # whether its keys can tell a time limit from a true end
+    stored_rows: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
-def read_columns(container: Container) -> Columns:
-    keys = _find_keys(container)
+def read_columns(container: Container, needs_rewards: bool = True, literal: bool = False) -> Columns:
+    """With `literal`, keys such as `masks` don't change what the flags mean."""
+    keys = _required_keys(container, needs_rewards)
     shapes = {role: _shape(container, key, role in _MATRICES) for role, key in keys.items()}
     _check_shapes(container, keys, shapes)
     values = {
@@ -50,8 +42,15 @@ def read_columns(container: Container) -> Columns:
         for role, key in keys.items()
     }
     _check_continuous(container, keys["actions"], values["actions"])
+    values.setdefault("rewards", np.zeros(len(values["actions"]), np.float32))
+    flag_keys = {role: keys[role] for role in _FLAGS if role in keys}
+    if not literal:
+        flag_keys |= _add_possible_flags(container, values)
 
     terminals, timeouts = _end_flags(values)
+    if container.ends is not None:
+        timeouts[container.ends] |= ~terminals[container.ends]
+    kinds = flag_keys.keys() - {"valids"}
     columns = Columns(
         values["observations"],
         values["actions"],
@@ -59,11 +58,13 @@ def read_columns(container: Container) -> Columns:
         terminals,
         timeouts,
         values.get("next_observations"),
+        keys=(*keys.values(), *flag_keys.values()),
+        marks_limits=bool(kinds & {"timeouts", "episode_ends", "episode_starts"}) or len(kinds) > 1,
     )
-    if flag_keys := [f"'{keys[role]}'" for role in _FLAGS if role in keys]:
-        columns.notes.append(f"Episode ends were read from {' and '.join(flag_keys)}.")
-    else:
-        columns.problems.append("No key marks episode ends, so loaders see one episode. Add 'terminals' or 'timeouts'.")
+    if flag_keys:
+        columns.notes.append(f"Episode ends were read from {' and '.join(map(repr, flag_keys.values()))}.")
+    if "masks" in flag_keys:
+        columns.notes.append(f"Terminals are where '{flag_keys['masks']}' is 0, and every other end is a timeout.")
     if both := np.count_nonzero(terminals & timeouts):
         columns.notes.append(f"{both:,} rows have both flags and count as terminals.")
         timeouts &= ~terminals
@@ -73,24 +74,39 @@ def read_columns(container: Container) -> Columns:
     return columns
 
 
-def _find_keys(container: Container) -> dict[str, str]:
-    def plain(key: str) -> str:
-        return key.lower().replace("_", "").replace("-", "").replace(" ", "")
-
-    present = {plain(key): key for key in container.arrays}
-    keys = {}
-    for role, spellings in SPELLINGS.items():
-        if found := [
-            name if name in container.arrays else present[plain(name)] for name in spellings if plain(name) in present
-        ]:
-            keys[role] = found[0]
-    if missing := [f"'{role}'" for role in _REQUIRED if role not in keys]:
-        listed = ", ".join(sorted(container.arrays)[:12]) or "none"
+def _required_keys(container: Container, needs_rewards: bool) -> dict[str, str]:
+    keys, listed = find_keys(container.arrays), ", ".join(sorted(container.arrays)[:12]) or "none"
+    if missing := [f"'{role}'" for role in ("observations", "actions") if role not in keys]:
         raise BgtoolError(
             f"{container.path} has no {' or '.join(missing)} array (its keys: {listed}). Store observations, actions, "
             "rewards, terminals and timeouts as flat arrays with one row a step. For Minari data, give the folder."
         )
+    if not needs_rewards:
+        keys.pop("rewards", None)
+    elif "rewards" not in keys:
+        raise BgtoolError(
+            f"{container.path} has no 'rewards' array (its keys: {listed}). Write rewards from a function of yours "
+            "with `bgtool relabel DATA --reward module:function --out FILE`, and use that file."
+        )
     return keys
+
+
+def _add_possible_flags(container: Container, values: dict[str, np.ndarray]) -> dict[str, str]:
+    """Add to `values` the flags that go by ambiguous names, and give their keys."""
+    rows, found = len(values["rewards"]), {}
+    for role, key in find_keys(container.arrays, POSSIBLE_FLAGS).items():
+        array = container.arrays[key]
+        if array.dtype.kind not in "biuf" or array.shape[:1] != (rows,) or math.prod(array.shape) != rows:
+            continue
+        if role == "discounts" and ("terminals" in values or "masks" in values):
+            continue
+        stored = container.read(key).reshape(rows)
+        flags = stored != 0
+        if (stored[flags] == 1).all() and (
+            role != "valids" or ("terminals" in values and values["terminals"][~flags].all())
+        ):
+            values["masks" if role == "discounts" else role], found[role] = flags, key
+    return found
 
 
 def _shape(container: Container, key: str, is_matrix: bool) -> tuple[int, ...]:
@@ -182,12 +198,17 @@ def _check_continuous(container: Container, key: str, actions: np.ndarray) -> No
 def _end_flags(values: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     none = np.zeros(len(values["rewards"]), bool)
     timeouts, dones = values.get("timeouts", none), values.get("dones", none)
+    ends = dones | values.get("episode_ends", none) | values.get("float_ends", none)
+    ends[:-1] |= values.get("episode_starts", none)[1:]
     if "terminals" in values:
         terminals = values["terminals"]
     elif (timeouts & ~dones).any():
         terminals = dones
     else:  # Gym's `done` is set at the time limit too.
         terminals = dones & ~timeouts
-    ends = dones | values.get("episode_ends", none)
-    ends[:-1] |= values.get("episode_starts", none)[1:]
+    if "valids" in values:  # OGBench's compact form also flags the row before each last one.
+        terminals = ~values["valids"]
+    if "masks" in values:  # A learner bootstraps wherever they are 1, so there the task goes on.
+        ends |= terminals
+        terminals = ~values["masks"] & (terminals | ~timeouts)
     return terminals, timeouts | (ends & ~terminals)

@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 from h5py import h5l, h5z
 
-from bgtool.data.limits import check_size
+from bgtool.data.limits import MAX_COLUMNS, check_size
 from bgtool.errors import BgtoolError
 
 # What h5py, zipfile and numpy raise on damaged bytes.
@@ -81,6 +81,8 @@ class Container:
     arrays: Mapping[str, Stored]
     attributes: Mapping[str, Any]
     is_minari: bool = False
+    observation_keys: tuple[str, ...] = ()  # the parts that were joined into observations
+    ends: np.ndarray | None = None  # each episode's last row, where the source keeps episodes apart
 
     def refuse_pickled(self, key: str) -> None:
         if _is_pickled(self.arrays[key].dtype):
@@ -125,7 +127,8 @@ def open_hdf5(path: Path) -> Iterator[Container]:
     with file:
         with _refusing_damage(path):
             arrays = _self_contained_datasets(path, file)
-            check_size(path, sum(_declared_bytes(array, array.chunks) for array in arrays.values()))
+            read = [array for key, array in arrays.items() if not is_image(key, array)]
+            check_size(path, sum(_declared_bytes(array, array.chunks) for array in read))
             attributes = {key: file.attrs[key] for key in file.attrs if _KNOWN_ATTRIBUTE.fullmatch(str(key))}
         yield Container(path, arrays, attributes)
 
@@ -186,7 +189,7 @@ def _open_npz(path: Path) -> Iterator[Container]:
         with _refusing_damage(path):
             members = [member for member in archive.namelist() if member.endswith(".npy")]
             arrays = {member.removesuffix(".npy"): _zipped_array(archive, member) for member in members}
-        check_size(path, sum(map(_declared_bytes, arrays.values())))
+        check_size(path, sum(_declared_bytes(array) for key, array in arrays.items() if not is_image(key, array)))
         yield Container(path, arrays, {})
 
 
@@ -194,6 +197,17 @@ def _declared_bytes(array: Stored, chunks: tuple[int, ...] | None = None) -> int
     # Narrow columns grow to float32 when they are read, and HDF5 inflates a whole chunk at a time.
     width = max(array.dtype.itemsize, 4 if len(array.shape) > 1 else 1)
     return max(abs(math.prod(array.shape)), math.prod(chunks or ())) * width
+
+
+def is_image(key: str, array: Stored) -> bool:
+    """Whether this is a picture a row, which is never read. Whatever a file keeps as infos or metadata is copied."""
+    row = [length for length in array.shape[1:] if length != 1]
+    large = len(row) > 2 or array.dtype == np.uint8 or math.prod(row) > MAX_COLUMNS
+    return len(row) > 1 and large and not key.startswith(("infos/", "metadata/")) and "/infos/" not in key
+
+
+def is_plain(dtype: np.dtype) -> bool:
+    return dtype.kind in "biufSU" or h5py.check_string_dtype(dtype) is not None
 
 
 def _is_pickled(dtype: np.dtype) -> bool:

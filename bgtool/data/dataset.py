@@ -3,9 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+
+from bgtool.data.containers import Container
+
+Alignment = Literal["aligned", "late"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a user may say about a source, to settle what its rows leave open."""
+
+    alignment: Alignment | None = None  # "late": a row holds the action and reward that led to its state
+    episode_limit: int | None = None  # where to cut a source that has no timeouts
 
 
 @dataclass(frozen=True)
@@ -23,7 +35,7 @@ class Dataset:
     # bool (N,): false for rows that no model should learn from, such as a terminal's repeats on the goal.
     modelled: np.ndarray
     resets: np.ndarray  # int64: rows that begin from a real reset, row 0 included
-    path: Path  # the file, or the Minari folder
+    path: Path  # the file or folder; for arrays in memory, a name that stands for them
     next_observations: np.ndarray | None = None  # float32 (N, S), where the source records them
     synthetic: np.ndarray | None = None  # bool (N,), in a file that bgtool expanded
     env_id: str | None = None  # as the file's metadata names it
@@ -34,8 +46,12 @@ class Dataset:
     provenance: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # how the file was read and split, and what is odd about it
     problems: tuple[str, ...] = ()  # those of the notes that deserve a warning
-    info_keys: tuple[str, ...] = ()  # the per-row `infos/*` arrays, which stay in `path` until they are copied
+    info_keys: tuple[str, ...] = ()  # the other per-row arrays, which stay in the source until they are copied
     metadata: dict[str, Any] = field(default_factory=dict)  # the source's `metadata/*` values, by their full key
+    reading: Reading = Reading()  # as much of it as had a bearing on this source
+    lacks_timeouts: bool = False  # whether an episode limit would be used to cut it
+    stored_rows: np.ndarray | None = None  # int64 (N,): each state's row in the source, where late actions were shifted
+    in_memory: Container | None = None  # the source, where it is no file
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -11,16 +11,17 @@ import numpy as np
 
 from bgtool import console
 from bgtool.data.dataset import Dataset
+from bgtool.data.extras import extra_blocks, open_extras
 from bgtool.data.limits import gigabytes
 from bgtool.data.minari_source import MINARI_ID, PASSED_ON
 from bgtool.data.provenance import ATTRIBUTE, FORMAT_VERSION, PROVENANCE_KEYS
-from bgtool.data.sink import writing
-from bgtool.data.sources import open_source
+from bgtool.data.sink import HDF5_SUFFIXES, create_hdf5, write_npz, writing
+from bgtool.data.transitions import transitions
 from bgtool.data.write import d4rl_columns, describe, write_copy
 from bgtool.errors import BgtoolError
 from bgtool.files import check_output
 
-Format = Literal["d4rl-dir", "dt-pickle", "minari"]
+Format = Literal["d4rl-dir", "dt-pickle", "minari", "transitions"]
 _MINARI_BYTES_PER_ARRAY = 4096  # HDF5's index for each of an episode's arrays
 
 
@@ -45,8 +46,18 @@ def export_dataset(dataset: Dataset, to: Format, out: Path, stock_name: str | No
         raise BgtoolError(
             f"{path} is a folder with other files in it, which the export would replace. Name a new path."
         )
-    {"d4rl-dir": write_copy, "dt-pickle": _write_pickle, "minari": _write_minari}[to](path, dataset)
+    _WRITERS[to](path, dataset)
     return path
+
+
+def _write_transitions(path: Path, dataset: Dataset) -> None:
+    arrays = transitions(dataset)
+    if path.suffix.lower() in HDF5_SUFFIXES:
+        with create_hdf5(path, len(arrays["rewards"])) as sink:
+            sink.append(arrays)
+    else:
+        write_npz(path, arrays)
+    console.note(f"{len(arrays['rewards']):,} of {len(dataset):,} rows are unique transitions with a known outcome.")
 
 
 def _episode_rows(dataset: Dataset) -> Iterator[slice]:
@@ -76,9 +87,9 @@ def _write_minari(path: Path, dataset: Dataset) -> None:
     from gymnasium.spaces import Box
     from minari.dataset.minari_storage import MinariStorage
 
-    with open_source(dataset.path) as source:
+    with open_extras(dataset) as source:
         keys = dataset.info_keys + (PROVENANCE_KEYS if dataset.synthetic is not None else ())
-        infos = {key.removeprefix("infos/"): source.read(key, slice(0, len(dataset))) for key in keys}
+        infos = {key.removeprefix("infos/"): np.concatenate([*extra_blocks(source, dataset, key)]) for key in keys}
     infos = {key: values for key, values in infos.items() if values.dtype.kind in "biuf"}
     name = re.sub(r"[^-\w]", "_", path.name)
     metadata = {
@@ -128,3 +139,11 @@ def _minari_episodes(dataset: Dataset, infos: dict[str, np.ndarray], advance: Ca
         }
         yield EpisodeBuffer(**fields)
         advance(1)
+
+
+_WRITERS = {
+    "d4rl-dir": write_copy,
+    "dt-pickle": _write_pickle,
+    "minari": _write_minari,
+    "transitions": _write_transitions,
+}

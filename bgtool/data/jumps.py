@@ -2,7 +2,8 @@
 
 Step i leads from row i to row i + 1. A collision changes velocities as abruptly as a reset does, but only a reset
 moves positions further than the velocities explain. So each step is regressed on the state halfway through it, and
-the columns that this predicts well (the positions, in whatever order they come) bear witness to resets.
+the columns that this predicts well (the positions, in whatever order they come) bear witness to resets. Under a
+spring or gravity a velocity is predicted well too, but it gives itself away as the rate of a better predicted column.
 """
 
 from dataclasses import dataclass
@@ -13,12 +14,13 @@ from bgtool.data.limits import row_blocks
 
 _SAMPLE_STEPS = 50_000
 _SAMPLE_VALUES = 2_000_000
-_FEWEST_STEPS = 8
+FEWEST_STEPS = 8
 _MISMATCHED_PAIRS = 4_000
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 5, 5_000
 _USUAL = 0.9  # The quantile that stands for a usual step. Unflagged resets must be rarer than its complement.
 _JUMP_IN_USUAL_STEPS = 4.0
 _JUMP_IN_DEVIATIONS = 0.05
+_RATE_CORRELATION = 0.9
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class _StepModel:
     angles: np.ndarray  # columns that wrap around at 2π
     usual_change: np.ndarray  # (S,): 0 for a column that mostly stands still
     smallest_jump: np.ndarray  # (S,)
-    positions: np.ndarray  # bool (S,): columns whose change the halfway state explains
+    positions: np.ndarray  # bool (S,): columns whose change the halfway state explains, and that are no rate
 
     def surprise(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """The size of each column's unexplained change."""
@@ -43,20 +45,26 @@ def _change(before: np.ndarray, after: np.ndarray, angles: np.ndarray) -> np.nda
     return change
 
 
-def find_jumps(observations: np.ndarray, terminals: np.ndarray, timeouts: np.ndarray, skip: np.ndarray) -> np.ndarray:
+def sample_steps(usable: np.ndarray, width: int, random: np.random.Generator, most: int = _SAMPLE_STEPS) -> np.ndarray:
+    size = min(most, _SAMPLE_VALUES // width)
+    sample = np.arange(len(usable)) if len(usable) <= size else np.sort(random.integers(len(usable), size=size))
+    return sample[usable[sample]]
+
+
+def find_jumps(
+    observations: np.ndarray, terminals: np.ndarray, timeouts: np.ndarray, skip: np.ndarray, keep_rates: bool = False
+) -> np.ndarray:
     """Mark which of the N - 1 steps are resets. Steps in `skip` are known to be odd, and are left unmarked."""
     flagged = (terminals | timeouts)[:-1] & ~skip
     inner = ~flagged & ~skip
     random = np.random.default_rng(0)
-    size = min(_SAMPLE_STEPS, _SAMPLE_VALUES // observations.shape[1])
-    sample = np.arange(len(inner)) if len(inner) <= size else np.sort(random.integers(len(inner), size=size))
-    sample = sample[inner[sample]]
-    if len(sample) < _FEWEST_STEPS:
+    sample = sample_steps(inner, observations.shape[1], random)
+    if len(sample) < FEWEST_STEPS:
         return flagged
 
     # Values near float32's limit overflow to an infinite surprise, which is the right answer.
     with np.errstate(over="ignore", invalid="ignore"):
-        model = _fit(observations, sample)
+        model = _fit(observations, sample, keep_rates)
         in_terminal_run = terminals[:-1] & terminals[1:] & flagged
         jumps = _large_jumps(observations, inner | in_terminal_run, model)
         judge = _Judge(observations, sample[~jumps[sample]], model, random)
@@ -72,7 +80,22 @@ def find_jumps(observations: np.ndarray, terminals: np.ndarray, timeouts: np.nda
     return jumps
 
 
-def _fit(observations: np.ndarray, sample: np.ndarray) -> _StepModel:
+def impossible_steps(
+    observations: np.ndarray, ordinary: np.ndarray, rows: np.ndarray, successors: np.ndarray
+) -> np.ndarray:
+    """Whether the step from each of `rows` to its successor goes well beyond those marked as `ordinary`."""
+    random = np.random.default_rng(0)
+    sample = sample_steps(ordinary, observations.shape[1], random, _SAMPLE_STEPS // 5)
+    if len(sample) < FEWEST_STEPS:
+        return np.zeros(len(rows), bool)
+    with np.errstate(over="ignore", invalid="ignore"):
+        model = _fit(observations, sample, False)
+        # A column that stands still, such as a goal or a flag of success, may well change on a last step.
+        surprise = model.surprise(observations[rows], successors) * (model.usual_change > 0)
+        return _Judge(observations, sample, model, random).is_beyond(surprise)
+
+
+def _fit(observations: np.ndarray, sample: np.ndarray, keep_rates: bool) -> _StepModel:
     before, after = observations[sample].astype(np.float64), observations[sample + 1].astype(np.float64)
     width = before.shape[1]
     low, high, deviation = before.min(0), before.max(0), before.std(0)
@@ -89,9 +112,20 @@ def _fit(observations: np.ndarray, sample: np.ndarray) -> _StepModel:
         centre, drift, scale = halfway.mean(0), change.mean(0), np.where(deviation > 0, deviation, 1)
         inputs = (halfway - centre) / scale
         weights = np.linalg.solve(inputs.T @ inputs + 1e-4 * len(inputs) * np.eye(width), inputs.T @ (change - drift))
-        positions = (usual > 0) & ((change - drift - inputs @ weights).var(0) < 0.5 * change.var(0))
-        weights /= scale[:, None]
-    return _StepModel(centre, weights * positions, drift * positions, angles, usual, smallest_jump, positions)
+        unexplained = (change - drift - inputs @ weights).var(0)
+        positions = (usual > 0) & (unexplained < 0.5 * change.var(0))
+        weights, drift = weights / scale[:, None] * positions, drift * positions
+        if not keep_rates:
+            positions &= ~_rates(inputs, change, unexplained, positions)
+    return _StepModel(centre, weights, drift, angles, usual, smallest_jump, positions)
+
+
+def _rates(states: np.ndarray, change: np.ndarray, unexplained: np.ndarray, explained: np.ndarray) -> np.ndarray:
+    """The columns whose value follows the change of a column that is explained better than they are."""
+    share = np.where(explained, unexplained / np.where(explained, change.var(0), 1), np.inf)
+    covariance = states.T @ (change - change.mean(0)) / len(states)
+    follows = np.abs(covariance) > _RATE_CORRELATION * np.outer(states.std(0), change.std(0))
+    return (follows & (share < share[:, None])).any(1)
 
 
 def _large_jumps(observations: np.ndarray, inner: np.ndarray, model: _StepModel) -> np.ndarray:
@@ -144,9 +178,11 @@ class _Judge:
         """Whether each step surprises, in some column, well beyond every sampled step and any collision."""
         result = np.zeros(len(steps), bool)
         for block in row_blocks((len(steps), len(self.scale))):
-            surprise = self._surprise(steps[block], steps[block] + 1)
-            result[block] = ~((surprise <= self.ceiling).all(1) | (surprise <= self.collision_ceiling).all(1))
+            result[block] = self.is_beyond(self._surprise(steps[block], steps[block] + 1))
         return result
+
+    def is_beyond(self, surprise: np.ndarray) -> np.ndarray:
+        return ~((surprise <= self.ceiling).all(1) | (surprise <= self.collision_ceiling).all(1))
 
     def some_run_on(self, steps: np.ndarray) -> bool:
         """Whether these steps look usual more often than chance has it.
@@ -173,7 +209,7 @@ class _Judge:
         for period in range(_SHORTEST_PERIOD, min(_LONGEST_PERIOD, len(total) // 2) + 1):
             # The first multiple is left out: episodes that start alike may all meet one obstacle at one age.
             count = total[2 * period :: period].sum()
-            if count >= 2 * _FEWEST_STEPS and unusual[2 * period :: period].sum() >= 0.8 * count:
+            if count >= 2 * FEWEST_STEPS and unusual[2 * period :: period].sum() >= 0.8 * count:
                 due = early[age[early] % period == 0]
                 # After a reset, no column is nearer to the last state than to another episode's.
                 own, others = self._surprise(due, due + 1), self._surprise(*self._mismatched(due))
@@ -184,6 +220,6 @@ class _Judge:
     def _mismatched(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pair these steps' first rows with rows that did not follow them."""
         first = self.random.integers(len(steps), size=_MISMATCHED_PAIRS)
-        if len(steps) < _FEWEST_STEPS:
+        if len(steps) < FEWEST_STEPS:
             return steps[first], self.random.integers(len(self.observations), size=len(first))
         return steps[first], steps[(first + self.random.integers(1, len(steps), size=len(first))) % len(steps)] + 1

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bgtool.config import LONGEST_EPISODE
 from bgtool.data.containers import DAMAGE, Container, LazyArray, open_hdf5
 from bgtool.data.limits import check_size
 from bgtool.data.nested import leaves
@@ -144,8 +145,11 @@ def _join_episodes(folder: Path, episodes: Any, keys: list[str]) -> dict[str, La
 
 def _provenance(folder: Path, metadata: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     """The same record that bgtool's own files carry. An export from bgtool brings its own."""
-    spec = json.loads(metadata.get("env_spec") or metadata.get("eval_env_spec") or "{}")
-    found = {"env": spec.get("id"), "episode_limit": spec.get("max_episode_steps"), "observation_keys": keys}
+    spec = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "{}")
+    # An env that collects one long run has a limit such as 1e6, which stands for none.
+    limit = spec.get("max_episode_steps") or 0
+    limit = int(limit) if 1 <= limit <= LONGEST_EPISODE else None
+    found = {"env": spec.get("id"), "episode_limit": limit, "observation_keys": keys}
     source = {"folder": str(folder.resolve()), "id": metadata.get("dataset_id")}
     source |= {key: metadata[key] for key in PASSED_ON if metadata.get(key) is not None}
     return {"format_version": FORMAT_VERSION, **found, "minari": source, **metadata.get(ATTRIBUTE, {})}

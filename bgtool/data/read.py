@@ -1,19 +1,28 @@
-"""From a file, folder or Minari id to a checked Dataset."""
+"""From any source to a checked Dataset."""
 
 import hashlib
+import os
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-import h5py
 import numpy as np
 
+from bgtool.data.alignment import aligned
 from bgtool.data.columns import Columns, read_columns, read_flags
-from bgtool.data.containers import Container
-from bgtool.data.dataset import Dataset
-from bgtool.data.provenance import PROVENANCE_KEYS, read_provenance
-from bgtool.data.sources import locate, open_source
+from bgtool.data.containers import Container, is_plain
+from bgtool.data.dataset import Alignment, Dataset, Reading
+from bgtool.data.ends import can_be_cut, with_true_ends
+from bgtool.data.extras import find_extras
+from bgtool.data.keys import find_keys
+from bgtool.data.layouts import flattened, from_memory
+from bgtool.data.problems import find_problems
+from bgtool.data.provenance import read_provenance
+from bgtool.data.sources import Source, locate, open_source
 from bgtool.data.split import Split, same_rows, split_rows
+from bgtool.data.successors import without_foreign_successors
 from bgtool.errors import BgtoolError
 
 _PER_ROW_FIELDS = (
@@ -29,10 +38,24 @@ _PER_ROW_FIELDS = (
 _ENV_KEYS = ("metadata/env_id", "metadata/env_name", "metadata/env", "env_id", "env_name")
 
 
-def read_dataset(source: str | Path) -> Dataset:
-    """Read a D4RL-style HDF5 or .npz file, a Minari folder or the id of a local Minari dataset."""
+def read_dataset(source: Source, reading: Reading | None = None, needs_rewards: bool = True) -> Dataset:
+    """Read a file, a folder, a local Minari id or arrays in memory. Without `needs_rewards`, all rewards are 0."""
+    reading = reading or Reading()
+    if reading.alignment not in (None, *get_args(Alignment)):
+        raise BgtoolError(f"There is no alignment {reading.alignment!r}. Choose 'aligned' or 'late'.")
+    if isinstance(source, Mapping | list | tuple):
+        container = from_memory(source)
+        return replace(_from_container(flattened(container), reading, needs_rewards), in_memory=container)
+    if not isinstance(source, str | os.PathLike):
+        raise BgtoolError(f"Data must be a path or a dict of arrays, not {type(source).__name__}.")
     with open_source(locate(source)) as container:
-        return _from_container(container, read_provenance(container))
+        return _from_container(container, reading, needs_rewards)
+
+
+def read_by_first_rules(path: Path) -> Dataset:
+    """The dataset that a run with no stored reading took this source for: every key at its word, nothing mended."""
+    with open_source(path) as container:
+        return _from_container(container, Reading(), True, first_rules=True)
 
 
 def original_rows(dataset: Dataset) -> Dataset:
@@ -73,24 +96,27 @@ def fingerprint(dataset: Dataset) -> str:
     return digest.hexdigest()[:32]
 
 
-def _from_container(container: Container, provenance: dict[str, Any]) -> Dataset:
-    columns = read_columns(container)
-    rows = len(columns.rewards)
-    synthetic = None
-    if original := provenance.get("original"):
-        synthetic = _read_synthetic(container, rows, original["rows"])
-        split = _split_expanded(columns, original)
+def _from_container(container: Container, reading: Reading, needs_rewards: bool, first_rules: bool = False) -> Dataset:
+    provenance = read_provenance(container)
+    original = provenance.get("original")
+    columns = read_columns(container, needs_rewards, literal=first_rules or bool(original))
+    extras = find_extras(
+        container, {*columns.keys, find_keys(container.arrays).get("rewards", "")}, len(columns.rewards)
+    )
+    synthetic, lacks_timeouts = None, False
+    if original:  # Its rows were mended before they were written.
+        synthetic = _read_synthetic(container, len(columns.rewards), original["rows"])
+        split, reading = _split_expanded(columns, original, first_rules), Reading()
+    elif first_rules:
+        split = split_rows(columns, first_rules)
     else:
-        split = split_rows(columns)
+        lacks_timeouts = container.ends is None and can_be_cut(columns)
+        reading = Reading(reading.alignment, reading.episode_limit if lacks_timeouts else None)
+        settled = "aligned" if provenance.get("aligned") else None
+        columns, split = _mended(columns, reading.alignment or settled, reading.episode_limit)
     metadata = _read_metadata(container)
-    info_keys = _info_keys(container, rows)
-    problems = columns.problems + split.problems
-    if left_out := [
-        key for key in container.arrays if key.startswith("infos/") and key not in (*info_keys, *PROVENANCE_KEYS)
-    ]:
-        problems.append(f"Not one plain value or array a row, and left out of any output: {', '.join(left_out)}.")
     named = (_text((metadata | dict(container.attributes)).get(key)) for key in _ENV_KEYS)
-    return Dataset(
+    dataset = Dataset(
         observations=columns.observations,
         actions=columns.actions,
         rewards=columns.rewards,
@@ -104,14 +130,30 @@ def _from_container(container: Container, provenance: dict[str, Any]) -> Dataset
         synthetic=synthetic,
         env_id=provenance.get("env") or next(filter(None, named), None),
         episode_limit=provenance.get("episode_limit"),
-        observation_keys=tuple(provenance.get("observation_keys") or ()),
+        observation_keys=tuple(provenance.get("observation_keys") or container.observation_keys),
         is_minari=container.is_minari,
         provenance=provenance,
-        notes=(*columns.notes, *split.notes, *problems),
-        problems=tuple(problems),
-        info_keys=info_keys,
+        info_keys=extras.keys,
         metadata=metadata,
+        reading=reading,
+        lacks_timeouts=lacks_timeouts,
+        stored_rows=columns.stored_rows,
     )
+    problems = (*columns.problems, *split.problems, *extras.problems, *find_problems(dataset))
+    return replace(dataset, notes=(*columns.notes, *split.notes, *extras.notes, *problems), problems=problems)
+
+
+def _mended(columns: Columns, alignment: str | None, episode_limit: int | None) -> tuple[Columns, Split]:
+    """The rows as they were meant. They are split anew after each change, just as a file of them would be."""
+    split = split_rows(columns)
+    for mend in (
+        partial(aligned, asked=alignment),
+        partial(with_true_ends, episode_limit=episode_limit),
+        without_foreign_successors,
+    ):
+        if (mended := mend(columns, split)) is not columns:
+            columns, split = mended, split_rows(mended)
+    return columns, split
 
 
 def _read_synthetic(container: Container, rows: int, original_count: int) -> np.ndarray:
@@ -137,9 +179,9 @@ def _original_columns(source: Columns, original: dict[str, Any]) -> Columns:
     )
 
 
-def _split_expanded(columns: Columns, original: dict[str, Any]) -> Split:
+def _split_expanded(columns: Columns, original: dict[str, Any], first_rules: bool) -> Split:
     """Split the original rows as their own file was split. Each added episode stands alone."""
-    split = split_rows(_original_columns(columns, original))
+    split = split_rows(_original_columns(columns, original), first_rules)
     first_added = original["rows"]
     ends = columns.terminals | columns.timeouts
     return replace(
@@ -150,26 +192,11 @@ def _split_expanded(columns: Columns, original: dict[str, Any]) -> Split:
     )
 
 
-def _is_plain(dtype: np.dtype) -> bool:
-    return dtype.kind in "biufSU" or h5py.check_string_dtype(dtype) is not None
-
-
-def _info_keys(container: Container, rows: int) -> tuple[str, ...]:
-    return tuple(
-        key
-        for key, array in sorted(container.arrays.items())
-        if key.startswith("infos/")
-        and key not in PROVENANCE_KEYS
-        and array.shape[:1] == (rows,)
-        and _is_plain(array.dtype)
-    )
-
-
 def _read_metadata(container: Container) -> dict[str, Any]:
     """D4RL keeps `metadata/*` in datasets, and bgtool in attributes of the same names."""
     metadata = {key: value for key, value in container.attributes.items() if key.startswith("metadata/")}
     for key, array in container.arrays.items():
-        if key.startswith("metadata/") and _is_plain(array.dtype):
+        if key.startswith("metadata/") and is_plain(array.dtype):
             metadata[key] = container.read(key)[()]
     return {key: value if _text(value) is None else _text(value) for key, value in sorted(metadata.items())}
 

@@ -1,6 +1,7 @@
-"""Create an HDF5 file that appears whole or not at all, even on a full disk."""
+"""Create an HDF5 or .npz file that appears whole or not at all, even on a full disk."""
 
 import io
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ import numpy as np
 
 from bgtool.errors import BgtoolError
 from bgtool.files import atomic
+
+HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
 
 
 class _ForgivingFile(io.FileIO):
@@ -85,6 +88,14 @@ def writing(path: Path) -> Iterator[Path]:
             f"{path} could not be written: {error.strerror or error}. Nothing was changed. "
             "Free some disk space or choose another path."
         ) from error
+
+
+def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """As `numpy.savez`, which can't take every key as an argument's name."""
+    with writing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for key, values in arrays.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, values, allow_pickle=False)
 
 
 @contextmanager

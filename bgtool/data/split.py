@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bgtool.data.columns import Columns
-from bgtool.data.jumps import find_jumps
+from bgtool.data.jumps import FEWEST_STEPS, find_jumps, sample_steps
 from bgtool.data.limits import row_blocks
 
 
@@ -16,12 +16,17 @@ class Split:
     continues: np.ndarray
     modelled: np.ndarray
     resets: np.ndarray
+    unflagged: np.ndarray  # bool (N - 1,): the steps that are resets and have no flag
+    repeats: np.ndarray  # bool (N,): the rows that only repeat the observation of a flagged row before them
     notes: list[str]
     problems: list[str]
 
 
-def split_rows(columns: Columns) -> Split:
-    """The masks here have N - 1 entries, one for each step from a row to the next."""
+def split_rows(columns: Columns, first_rules: bool = False) -> Split:
+    """The masks here have N - 1 entries, one for each step from a row to the next.
+
+    `first_rules` are those that early runs hashed: a velocity may witness a reset, and goals aren't traced.
+    """
     observations, terminals, timeouts = columns.observations, columns.terminals, columns.timeouts
     flagged = (terminals | timeouts)[:-1]
     onto_repeat = _stale_repeats(observations, flagged)
@@ -30,30 +35,35 @@ def split_rows(columns: Columns) -> Split:
     stale = onto_repeat | off_repeat
 
     notes = []
-    jumps = _recorded_jumps(columns, flagged, stale)
+    jumps = _recorded_jumps(columns, flagged, stale, first_rules)
     if jumps is None:
-        jumps = find_jumps(observations, terminals, timeouts, stale)
+        jumps = find_jumps(observations, terminals, timeouts, stale, first_rules)
         notes.append("Resets were inferred from the size of the steps between observations.")
     else:
         notes.append("Resets were found by comparing each next observation with the following row.")
     terminal_repeats = terminals[:-1] & terminals[1:] & ~jumps
+    unflagged = jumps & ~flagged
+    late_goals = np.zeros_like(jumps) if first_rules else _late_goals(observations, flagged, jumps | stale)
 
     counts = {
         "timeouts have no reset: the state runs on, and windows may cross them": timeouts[:-1] & ~jumps & ~stale,
         "terminals repeat the one before with no reset; each run counts as one arrival": terminal_repeats,
         "rows after a flag repeat its observation; the steps into and out of them are not learned": onto_repeat,
+        "rows after a flag still show the last episode's goal; the steps out of them are not learned": late_goals,
     }
     notes += [f"{np.count_nonzero(mask):,} {what}." for what, mask in counts.items() if mask.any()]
     problems = []
-    if (unflagged := jumps & ~flagged).any():
+    if unflagged.any():
         problems.append(
             f"{np.count_nonzero(unflagged):,} resets have no flag, the first after row {unflagged.argmax()}. "
             "No window crosses them, but other loaders will join those episodes."
         )
     return Split(
-        continues=np.append(~(jumps | stale | terminals[:-1]), False),
-        modelled=np.append(True, ~(onto_repeat | terminal_repeats)),
-        resets=np.flatnonzero(np.append(True, jumps)),
+        continues=np.append(~(jumps | late_goals | stale | terminals[:-1]), False),
+        modelled=np.append(True, ~(onto_repeat | terminal_repeats)) & np.append(~late_goals, True),
+        resets=np.flatnonzero(np.append(True, jumps | late_goals)),
+        unflagged=unflagged,
+        repeats=np.append(False, onto_repeat),
         notes=notes,
         problems=problems,
     )
@@ -84,7 +94,20 @@ def _stale_repeats(observations: np.ndarray, flagged: np.ndarray) -> np.ndarray:
     return repeats
 
 
-def _recorded_jumps(columns: Columns, flagged: np.ndarray, stale: np.ndarray) -> np.ndarray | None:
+def _late_goals(observations: np.ndarray, flagged: np.ndarray, broken: np.ndarray) -> np.ndarray:
+    """First steps on which a column changes that changes on no other step, like a goal that is redrawn on arrival."""
+    first = np.append(False, flagged & ~broken)[:-1] & ~flagged & ~broken
+    steps = np.flatnonzero(first)
+    if len(steps) < FEWEST_STEPS:
+        return np.zeros_like(first)
+    others = sample_steps(~(first | broken), observations.shape[1], np.random.default_rng(0))
+    changes = observations[steps] != observations[steps + 1]
+    goals = (changes.mean(0) > 0.5) & (observations[others] == observations[others + 1]).all(0)
+    first[steps] = changes[:, goals].any(1)
+    return first
+
+
+def _recorded_jumps(columns: Columns, flagged: np.ndarray, stale: np.ndarray, first_rules: bool) -> np.ndarray | None:
     """The resets that next_observations show, or None if they may be just the observations shifted by a row."""
     if columns.next_observations is None:
         return None
@@ -94,5 +117,6 @@ def _recorded_jumps(columns: Columns, flagged: np.ndarray, stale: np.ndarray) ->
     if not (jumps & ~unknown).any():
         return None
     if unknown.any():
-        jumps[unknown] = find_jumps(columns.observations, columns.terminals, columns.timeouts, stale)[unknown]
+        inferred = find_jumps(columns.observations, columns.terminals, columns.timeouts, stale, first_rules)
+        jumps[unknown] = inferred[unknown]
     return jumps

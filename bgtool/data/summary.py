@@ -13,7 +13,6 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
     """Contents, split and problems as JSON values."""
     lengths, returns = dataset.episode_lengths, dataset.episode_returns
     observation_range, action_range = _column_range(dataset.observations), _column_range(dataset.actions)
-    found = _problems(dataset, observation_range, action_range)
     summary: dict[str, Any] = {
         "dataset": str(dataset.path),
         "rows": len(dataset),
@@ -35,7 +34,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "constant_actions": np.flatnonzero(np.equal(*action_range)).tolist(),
         "expanded": dataset.synthetic is not None,
         "notes": [note for note in dataset.notes if note not in dataset.problems],
-        "problems": [*dataset.problems, *found],
+        "problems": list(dataset.problems),
     }
     if dataset.synthetic is not None:
         original = dataset.provenance["original"]["rows"]
@@ -118,31 +117,3 @@ def _column_range(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lows.append(columns.min(1))
         highs.append(columns.max(1))
     return np.min(lows, axis=0), np.max(highs, axis=0)
-
-
-def _problems(
-    dataset: Dataset, observation_range: tuple[np.ndarray, np.ndarray], action_range: tuple[np.ndarray, np.ndarray]
-) -> list[str]:
-    problems = []
-    if dataset.rewards.min() == dataset.rewards.max() and not dataset.terminals.any():
-        problems.append(
-            f"Every reward is {dataset.rewards[0]:g} and nothing terminates, so no branch can beat another."
-        )
-    if dataset.continues.mean() < 0.5:
-        problems.append(
-            f"Only {dataset.continues.mean():.0%} of the rows lead on to the following row. "
-            "If these are shuffled transitions, store them in the order in which they happened."
-        )
-    if dataset.episode_limit and (overlong := np.count_nonzero(dataset.episode_lengths > dataset.episode_limit + 1)):
-        problems.append(
-            f"{overlong:,} episodes are longer than the limit of {dataset.episode_limit:,} steps "
-            f"(up to {dataset.episode_lengths.max():,}). A Decision Transformer's timestep table must cover them."
-        )
-    if (reach := np.abs(action_range).max()) > 1.001:
-        problems.append(
-            f"Actions reach ±{reach:.4g}. bgtool takes its bounds from the data, but most other Decision Transformers "
-            "predict within ±1 unless told otherwise."
-        )
-    if (reach := np.abs(observation_range).max()) > 1e7:
-        problems.append(f"Observations reach ±{reach:.3g}, where float32 no longer resolves steps smaller than 1.")
-    return problems

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from bgtool import console
 from bgtool.data.dataset import Dataset, Episodes
+from bgtool.data.extras import extra_blocks, open_extras
 from bgtool.data.limits import row_blocks
 from bgtool.data.provenance import ATTRIBUTE, PROVENANCE_KEYS, encode_provenance
 from bgtool.data.sink import Sink, create_hdf5
-from bgtool.data.sources import open_source
 from bgtool.errors import BgtoolError
 
 D4RL_KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
@@ -29,7 +30,7 @@ def write_copy(path: Path, dataset: Dataset) -> None:
     """Write any dataset, with no rows added, in the layout that every loader takes."""
     with create_hdf5(path, len(dataset)) as sink:
         _write_rows(sink, dataset, dataset.provenance)
-        _copy_infos(sink, dataset, dataset.info_keys + (PROVENANCE_KEYS if dataset.synthetic is not None else ()), 0)
+        _copy_extras(sink, dataset, dataset.info_keys + (PROVENANCE_KEYS if dataset.synthetic is not None else ()), 0)
 
 
 def write_expanded(
@@ -48,7 +49,7 @@ def write_expanded(
     }
     with create_hdf5(Path(path), len(dataset) + added_rows) as sink:
         _write_rows(sink, dataset, {**provenance, "original": original})
-        _copy_infos(sink, dataset, dataset.info_keys, added_rows)
+        _copy_extras(sink, dataset, dataset.info_keys, added_rows)
         for rows in row_blocks(dataset.rewards.shape):
             numbers = np.arange(rows.start, rows.stop)
             sink.append(_provenance_columns(np.zeros(len(numbers)), numbers, np.zeros(len(numbers))))
@@ -71,6 +72,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     """What a dataset hands on to the provenance of any file made from it."""
     known = {"env": dataset.env_id, "episode_limit": dataset.episode_limit, "minari": dataset.provenance.get("minari")}
     known["observation_keys"] = list(dataset.observation_keys)
+    known["aligned"] = dataset.reading.alignment is not None or dataset.stored_rows is not None
     return {key: value for key, value in known.items() if value}
 
 
@@ -80,20 +82,18 @@ def _write_rows(sink: Sink, dataset: Dataset, provenance: dict[str, Any]) -> Non
         sink.append(d4rl_columns(dataset, rows))
 
 
-def _copy_infos(sink: Sink, dataset: Dataset, keys: tuple[str, ...], added_rows: int) -> None:
+def _copy_extras(sink: Sink, dataset: Dataset, keys: tuple[str, ...], added_rows: int) -> None:
     if not keys:
         return
-    with open_source(dataset.path) as source:
+    with open_extras(dataset) as source:
         for key in keys:
-            stored = source.arrays.get(key)
-            if stored is None or stored.shape[:1] < (len(dataset),):
-                raise BgtoolError(f"'{key}' in {dataset.path} has changed since it was read. Run the command again.")
-            row_shape, dtype = stored.shape[1:], stored.dtype.newbyteorder("=")
-            for rows in row_blocks((len(dataset), *row_shape)):
-                sink.append({key: source.read(key, rows).astype(dtype, copy=False)})
-            filler = "" if dtype.kind in "SUO" else 0
+            for values in extra_blocks(source, dataset, key):
+                sink.append({key: values})
+            row_shape, filler = values.shape[1:], "" if values.dtype.kind in "SUO" else 0
             for rows in row_blocks((added_rows, *row_shape)):
-                sink.append({key: np.full((rows.stop - rows.start, *row_shape), filler, dtype)})
+                sink.append({key: np.full((rows.stop - rows.start, *row_shape), filler, values.dtype)})
+    if added_rows:
+        console.note(f"Kept from the input, with a filler of 0 (or empty text) on added rows: {', '.join(keys)}.")
 
 
 def _provenance_columns(synthetic: np.ndarray, source_row: np.ndarray, error: np.ndarray) -> dict[str, np.ndarray]:

@@ -89,6 +89,13 @@ def test_pointmaze_keeps_its_key_order_and_its_goals(tmp_path):
     assert fingerprint(original_rows(expanded)) == fingerprint(dataset) and original_rows(expanded).is_minari
 
 
+@pytest.mark.parametrize(("evaluated", "limit"), [(300, 300), (300.0, 300), (None, None)])
+def test_the_limit_is_the_evaluation_envs(folder, evaluated, limit):
+    collecting, evaluating = (json.dumps({"id": "Maze-v3", "max_episode_steps": steps}) for steps in (1e6, evaluated))
+    edit_metadata(folder, env_spec=collecting, eval_env_spec=evaluated and evaluating)
+    assert read_dataset(folder).episode_limit == limit
+
+
 def test_nested_keys_are_sorted_whatever_their_stored_order(tmp_path):
     half, single = spaces.Box(-9, 9, (2,)), spaces.Box(-9, 9, (1,))
     space = spaces.Dict([("speed", half), ("place", spaces.Tuple([single, single]))])

@@ -100,7 +100,7 @@ def test_single_columns_may_be_flat(read):
 
 def test_the_notes_say_which_keys_ended_episodes(read):
     assert "'terminals' and 'episode_terminals'" in read(VARIANTS["d3rlpy 1"](clean())).notes[0]
-    assert "No key marks episode ends" in read(without(clean(), *FLAGS)).problems[0]
+    assert "No key marks episode ends" in read(without(ball(400), *FLAGS)).problems[0]
 
 
 def test_one_row_episodes_and_an_unflagged_tail_are_kept(read):

@@ -56,7 +56,7 @@ def test_a_flagged_reset_that_lands_nearby_is_a_reset_like_the_rest(read):
 def test_an_unflagged_reset_that_lands_on_course_is_found_by_the_time_limit(read):
     starts = range(50, 2000, 50)
     arrays = ball(2000, resets=[start for start in starts if start != 1000])
-    assert read(without(arrays, "next_observations", "timeouts")).resets.tolist() == [0, *starts]
+    assert read(without(arrays, "next_observations", "timeouts")).episode_ends.tolist() == [*starts, 2000]
 
 
 def test_regular_kicks_are_no_time_limit(read):

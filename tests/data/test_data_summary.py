@@ -39,5 +39,5 @@ def test_problems(read):
     arrays = {key: values[order] for key, values in ball(300).items()}
     summary = summarise(read(arrays | {"rewards": np.zeros(300), "actions": arrays["actions"] * [3, 0]}))
     assert summary["constant_actions"] == [1]
-    for expected in "resets have no flag", "Every reward is 0", "shuffled transitions", "Actions reach":
+    for expected in "Every reward is 0", "shuffled transitions", "Actions reach":
         assert any(expected in problem for problem in summary["problems"])

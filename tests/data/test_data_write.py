@@ -55,7 +55,8 @@ def test_any_episode_structure_keeps_the_contract(pieces, added_lengths, repeats
     assert not (written["terminals"] & written["timeouts"]).any()
     for key in "observations", "actions", "rewards", "terminals":
         np.testing.assert_array_equal(written[key][:rows], truth[key])
-    assert np.flatnonzero(written["timeouts"][:rows]).tolist() == [*ends[kinds == "timeout"], rows - 1]
+    timed_out = kinds == "timeout" if "timeout" in kinds else is_reset & (kinds == "no flag")
+    assert np.flatnonzero(written["timeouts"][:rows]).tolist() == [*ends[timed_out], rows - 1]
     known = dataset.continues[:, None] | recorded
     np.testing.assert_array_equal(
         written["next_observations"][:rows], np.where(known, truth["next_observations"], truth["observations"])
