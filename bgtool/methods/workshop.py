@@ -19,7 +19,6 @@ from bgtool.runs.checkpoints import checkpoint_name
 from bgtool.training.denoiser_loss import DenoiserLoss
 from bgtool.training.experience import Experience
 from bgtool.training.loop import Job, descend, train
-from bgtool.training.soap import Soap
 from bgtool.training.statistics import measure_scales
 from bgtool.training.value_loss import Source, ValueLoss
 from bgtool.training.world_loss import WorldLoss
@@ -73,7 +72,8 @@ class Workshop:
 
     def job(self, name: str, loss: nn.Module, config: Network, steps: int = 0) -> Job:
         """Trains `loss.model` on what `loss()` gives."""
-        optimizer = Soap(loss.get_submodule("model").parameters(), config.learning_rate)
+        self.backends.for_training(loss)
+        optimizer = self.backends.soap(loss.get_submodule("model").parameters(), config.learning_rate)
         return Job(
             name,
             loss,

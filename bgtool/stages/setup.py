@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import torch
 
-from bgtool import console, ranks
+from bgtool import console
 from bgtool.backends.dispatch import Backends, choose_device
 from bgtool.config import Config, Network, Settings, layered, read_settings, resolve
 from bgtool.errors import OUT_OF_GPU_MEMORY, BgtoolError
@@ -20,7 +20,7 @@ def configure(
     device: str | None, source: ConfigSource, flags: Settings, inherited: Settings | None = None
 ) -> tuple[Config, Backends]:
     """Flags override the file, which overrides what is inherited, which overrides the default preset."""
-    chosen = choose_device(device or ranks.own_gpu())
+    chosen = choose_device(device)
     config = resolve({"preset": "small"} | layered(inherited or {}, read_settings(source), flags))
     return config, Backends(chosen, config.kernels)
 

@@ -17,6 +17,10 @@ SURPRISING_SHARE = 0.002
 SURPRISES_IN_BATCH = 0.25
 
 
+# A row's weight is its mean miss, which a few columns tell. Wide states get the rounds that this many products buy.
+REWEIGHTINGS, JUDGED_COLUMNS, REWEIGHTING_WORK = 11, 64, 10**10
+
+
 def transitions(model: WorldModel, experience: Experience, rows: Tensor) -> tuple[Tensor, Tensor]:
     """The model's inputs at `rows`, and the scaled change that it should predict."""
     scales, (states, actions, *_) = model.scales, experience.steps
@@ -29,11 +33,16 @@ def fit_linear_part(model: WorldModel, experience: Experience, pool: Tensor) -> 
     features, change = (part.double().cpu() for part in transitions(model, experience, evenly(pool, LINEAR_ROWS)))
     features = F.pad(features, (0, 1), value=1.0)
     ridge = 1e-6 * torch.eye(features.shape[1], dtype=torch.float64)
+
+    def solve(weights: Tensor, targets: Tensor) -> Tensor:
+        weighted = features * (weights / weights.sum())
+        return torch.linalg.solve(weighted.T @ features + ridge, weighted.T @ targets)
+
+    judged = change[:, :: math.ceil(change.shape[1] / JUDGED_COLUMNS)]
     weights = torch.ones(len(features), 1, dtype=torch.float64)
-    for _ in range(12):
-        weighted = features * weights / weights.sum()
-        solution = torch.linalg.solve(weighted.T @ features + ridge, weighted.T @ change)
-        weights = 1 / (features @ solution - change).abs().mean(-1, keepdim=True).clamp_min(1e-4)
+    for _ in range(min(REWEIGHTINGS, REWEIGHTING_WORK // (len(features) * len(ridge) ** 2))):
+        weights = 1 / (features @ solve(weights, judged) - judged).abs().mean(-1, keepdim=True).clamp_min(1e-4)
+    solution = solve(weights, change)
     with torch.no_grad():
         model.linear.copy_(solution[:-1])
         model.dynamics.head.bias.copy_(solution[-1])
