@@ -1,6 +1,7 @@
 """The C++ kernels, each a drop-in for a torch definition."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from bgtool.backends.cpu_mlp import FusedMlp
 from bgtool.backends.cpu_native import chosen_path, dense, empty, is_dense
 from bgtool.backends.cpu_soap import FusedSoap as FusedSoap
+from bgtool.backends.neighbours import Neighbours, NeighbourSearch
 from bgtool.branches.filter import Candidates
 from bgtool.models.decision_transformer import Context, DecisionTransformer
 from bgtool.models.denoiser import Denoiser
@@ -37,20 +39,39 @@ def mlp(module: Mlp) -> Callable[[Tensor], Tensor]:
 
 def support(anchors: Tensor, radius: float) -> Callable[[Tensor], Tensor]:
     """`support_excess` with a copy of these anchors."""
-    anchors = dense("anchors", anchors, (None, None))
-    if anchors.numel() == 0 or not anchors.isfinite().all():
-        raise ValueError("anchors must be finite and not empty")
-    count, size = anchors.shape
-    kernel = chosen_path().support(anchors.data_ptr(), count, size, radius)
+    tree, size = _tree(anchors), anchors.shape[1]
 
     def excess(points: Tensor) -> Tensor:
         leading = points.shape[:-1]
         points = dense("points", points, (*leading, size))
         result = empty(*leading)
-        kernel.run(points.data_ptr(), result.data_ptr(), leading.numel(), torch.get_num_threads())
+        tree.excess(points.data_ptr(), radius, result.data_ptr(), leading.numel(), torch.get_num_threads())
         return result
 
     return excess
+
+
+def neighbours(anchors: Tensor) -> NeighbourSearch:
+    """`nearest_anchors` with a copy of these anchors."""
+    tree, (count, size) = _tree(anchors), anchors.shape
+
+    def nearest(points: Tensor, k: int) -> Neighbours:
+        leading = points.shape[:-1]
+        points = dense("points", points, (*leading, size))
+        if not 1 <= k <= count:
+            raise ValueError(f"k must be from 1 to the {count} anchors, not {k}")
+        found = Neighbours(empty(*leading, k, dtype=torch.int64), empty(*leading, k))
+        tree.neighbours(points.data_ptr(), k, *map(Tensor.data_ptr, found), leading.numel(), torch.get_num_threads())
+        return found
+
+    return nearest
+
+
+def _tree(anchors: Tensor) -> Any:
+    anchors = dense("anchors", anchors, (None, None))
+    if anchors.numel() == 0 or len(anchors) >= 2**31 or not anchors.isfinite().all():
+        raise ValueError("anchors must be finite, not empty and fewer than 2**31")
+    return chosen_path().search(anchors.data_ptr(), *anchors.shape)
 
 
 def sampler(denoiser: Denoiser, sigmas: Tensor) -> Callable[[Tensor, Tensor], Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from bgtool import console
 from bgtool.backends import probes
 from bgtool.backends.devices import choose_device as choose_device
+from bgtool.backends.neighbours import NeighbourSearch, nearest_anchors
 from bgtool.branches.operations import Filter, Model, Operations, Sampler
 from bgtool.models.decision_transformer import Context, DecisionTransformer
 from bgtool.models.denoiser import Denoiser
@@ -111,6 +112,11 @@ class Backends(Operations):
                 probes.check_support(anchors, radius, kernel)
 
         return self._choose("support test", super().support(anchors, radius), kernel, [("Triton", kernel)], check)
+
+    def neighbours(self, anchors: Tensor) -> NeighbourSearch:
+        """A function of (points, k) that gives the indices and distances of each point's k nearest anchors."""
+        definition: NeighbourSearch = partial(nearest_anchors, anchors)
+        return self._choose("neighbour search", definition, lambda: self._module.neighbours(anchors))
 
     def for_inference(self, model: Model) -> Model:
         model = copy.deepcopy(model).requires_grad_(False)

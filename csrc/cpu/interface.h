@@ -70,9 +70,11 @@ struct Candidates {
     Index segments, branches, horizon;
 };
 
-struct Support {
-    virtual ~Support() = default;
-    virtual void run(const float* points, float* excess, Index rows, int threads) const = 0;
+struct Search {
+    virtual ~Search() = default;
+    virtual void excess(const float* points, float radius, float* excess, Index rows, int threads) const = 0;
+    virtual void neighbours(const float* points, Index count, std::int64_t* numbers, float* distances, Index rows,
+                            int threads) const = 0;
 };
 
 struct Sampler {
@@ -91,7 +93,7 @@ struct Path {
     void (*mlp_backward)(const MlpWeights&, const float* memory, const float* d_outputs, float* d_inputs, Index rows,
                          int threads);
     void (*soap_step)(const std::vector<SoapWeight>&, SoapRates, int threads);
-    Support* (*support)(const float* anchors, Index count, Index dimensions, float radius);
+    Search* (*search)(const float* anchors, Index count, Index dimensions);
     Sampler* (*sampler)(const SamplerWeights&);
     void (*filter)(const Candidates&, double gamma, float delta, float* errors, std::int64_t* best, int threads);
     double (*dt_gradients)(const DtWeights&, const DtContext&, const std::uint8_t* mask, double dropout,

@@ -85,11 +85,18 @@ std::vector<const Path*> paths() {
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-    py::class_<Support>(module, "Support")
+    py::class_<Search>(module, "Search")
         .def(
-            "run",
-            [](const Support& support, Address points, Address excess, Index rows, int threads) {
-                support.run(at(points), at(excess), rows, threads);
+            "excess",
+            [](const Search& search, Address points, float radius, Address excess, Index rows, int threads) {
+                search.excess(at(points), radius, at(excess), rows, threads);
+            },
+            WithoutGil())
+        .def(
+            "neighbours",
+            [](const Search& search, Address points, Index count, Address numbers, Address distances, Index rows,
+               int threads) {
+                search.neighbours(at(points), count, at<std::int64_t>(numbers), at(distances), rows, threads);
             },
             WithoutGil());
 
@@ -123,8 +130,8 @@ PYBIND11_MODULE(_cpu, module) {
             [](const Path& path, const SoapWeights& weights, float size, float momentum, float decay, float epsilon,
                int threads) { path.soap_step(soap_weights(weights), {size, momentum, decay, epsilon}, threads); },
             WithoutGil())
-        .def("support", [](const Path& path, Address anchors, Index count, Index dimensions,
-                           float radius) { return path.support(at(anchors), count, dimensions, radius); })
+        .def("search", [](const Path& path, Address anchors, Index count,
+                          Index dimensions) { return path.search(at(anchors), count, dimensions); })
         .def("sampler",
              [](const Path& path, const Layers& layers, Address position, Address level_modulation,
                 std::vector<float> sigmas, Index horizon, Index heads) {

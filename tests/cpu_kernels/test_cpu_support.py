@@ -3,6 +3,7 @@ import torch
 from cpu_kernels.accuracy import assert_as_accurate
 
 from bgtool.backends import cpu
+from bgtool.backends.neighbours import nearest_anchors
 from bgtool.branches.support import support_excess
 
 
@@ -43,3 +44,20 @@ def test_checks_its_arguments():
             cpu.support(anchors, 1.0)
     with pytest.raises(ValueError, match="points must"):
         cpu.support(torch.zeros(2, 3), 1.0)(torch.zeros(5, 4))
+    with pytest.raises(ValueError, match="k must"):
+        cpu.neighbours(torch.zeros(2, 3))(torch.zeros(5, 3), 3)
+
+
+@pytest.mark.parametrize(("count", "size", "k"), [(1, 1, 1), (33, 4, 33), (257, 30, 16), (9001, 2, 5), (3000, 17, 1)])
+def test_neighbours_are_the_nearest_in_order(count, size, k):
+    anchors, points = 100 + torch.randn(count, size), 100 + 1.2 * torch.randn(3, 67, size)
+    every = (points[..., None, :].double() - anchors).norm(dim=-1).float()
+    for indices, distances in cpu.neighbours(anchors)(points, k), nearest_anchors(anchors, points, k):
+        torch.testing.assert_close(distances, every.topk(k, largest=False).values, atol=0, rtol=1e-6)
+        torch.testing.assert_close(distances, every.gather(-1, indices), atol=0, rtol=1e-6)
+
+
+def test_neighbours_are_distinct_rows_among_repeats_and_for_points_that_are_not_finite():
+    indices, distances = cpu.neighbours(torch.ones(40, 1))(torch.tensor([[1], [torch.nan], [torch.inf]]), 40)
+    assert (indices.sort().values == torch.arange(40)).all()
+    assert (distances[0] == 0).all() and distances[1].isnan().all() and distances[2].isposinf().all()

@@ -9,7 +9,7 @@
 #include "kernels/lanes.h"
 #include "kernels/mlp.h"
 #include "kernels/sampler.h"
-#include "kernels/support.h"
+#include "kernels/search.h"
 #include "kernels/filter.h"
 #include "kernels/soap.h"
 
@@ -32,7 +32,7 @@ constinit const Path path{
     mlp_forward,
     mlp_backward,
     soap_step,
-    create<Support, BoxTree>,
+    create<Search, BoxTree>,
     create<Sampler, HeunSampler>,
     filter_branches,
     dt_gradients,
