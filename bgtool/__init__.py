@@ -4,6 +4,7 @@ Each function does what the command of the same name does, and returns that comm
 """
 
 import os
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from bgtool.commands.export import export
     from bgtool.commands.fit import fit
     from bgtool.commands.inspect import inspect
+    from bgtool.commands.relabel import relabel
     from bgtool.commands.report import report
     from bgtool.commands.train_dt import train_dt
 
@@ -40,6 +42,7 @@ __all__ = [
     "export",
     "fit",
     "inspect",
+    "relabel",
     "report",
     "train_dt",
 ]
@@ -48,7 +51,10 @@ __all__ = [
 _HOMES = {name: f"commands.{name}" for name in __all__[1:]} | {"bench": "benchmarking.suite"}
 
 
+@cache
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bgtool' has no attribute {name!r}")
-    return getattr(import_module(f"bgtool.{_HOMES[name]}"), name)
+    from bgtool.commands.arguments import with_checked_arguments
+
+    return with_checked_arguments(getattr(import_module(f"bgtool.{_HOMES[name]}"), name))

@@ -11,6 +11,20 @@ from typing import Any
 
 from bgtool.errors import BgtoolError
 
+HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
+ARRAY_SUFFIXES = (*HDF5_SUFFIXES, ".npz")
+PICKLE_SUFFIXES = (".pkl", ".pickle")
+_TELLING_SUFFIXES = (*ARRAY_SUFFIXES, *PICKLE_SUFFIXES, ".npy", ".csv", ".json", ".parquet", ".pt", ".gz", ".zip")
+
+
+def check_suffix(path: Path, true_suffixes: tuple[str, ...]) -> None:
+    """Refuse a name that promises another format than the file will have."""
+    if (suffix := path.suffix.lower()) in _TELLING_SUFFIXES and suffix not in true_suffixes:
+        raise BgtoolError(
+            f"{path} would not be a {suffix} file. End its name in {' or '.join(true_suffixes) or 'something else'}; "
+            "`bgtool export` writes other formats."
+        )
+
 
 def check_output(path: Path, force: bool, *inputs: Path) -> None:
     """Refuse, before any work, an output that would replace an input, or anything else without `force`."""
@@ -23,6 +37,8 @@ def check_output(path: Path, force: bool, *inputs: Path) -> None:
             or (path.exists() and target.is_relative_to(source.resolve()))
         ):
             raise BgtoolError(f"Writing {path} would overwrite the input {source}. Choose another output path.")
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise BgtoolError(f"{path} is a device or a pipe, and results take their names by a rename. Name a file.")
     if path.exists() and not force:
         raise BgtoolError(f"{path} already exists. Choose another path, or pass --force to replace it.")
 
@@ -81,6 +97,7 @@ def check_output_file(path: Path, force: bool, *inputs: Path) -> None:
     if path.is_dir():
         raise BgtoolError(f"{path} is a folder. Name a file.")
     check_output(path, force, *inputs)
+    check_suffix(path, ARRAY_SUFFIXES)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

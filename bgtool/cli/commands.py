@@ -9,18 +9,29 @@ import bgtool
 from bgtool.cli import options as o
 from bgtool.cli.records import emit, is_side_rank, piped
 
-app = Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
 def _call(function: str, arguments: dict[str, Any], **piped_keys: str) -> None:
     """`piped_keys` names, for an argument that may be `-`, the entry that it takes from the piped record."""
     as_json = arguments.pop("json")
+    if overrides := arguments.pop("overrides", None):
+        from bgtool.cli.overrides import with_overrides
+
+        arguments["config"] = with_overrides(arguments["config"], overrides)
     if is_side_rank():
         from bgtool.console import console
 
         console.quiet = True
     stage = getattr(bgtool, function)  # First, so that a pipeline's imports overlap its earlier stages.
-    emit(stage(**arguments | {name: piped(arguments[name], key) for name, key in piped_keys.items()}), as_json)
+    arguments |= {name: piped(arguments[name], key) for name, key in piped_keys.items()}
+    emit(stage(**{name: value for name, value in arguments.items() if value is not None}), as_json)
 
 
 def _print_version(asked: bool) -> None:
@@ -46,11 +57,14 @@ def fit(
     method: o.Method = None,
     env: o.Env = None,
     episode_limit: o.EpisodeLimit = None,
+    alignment: o.Alignment = None,
+    reward: o.Reward = None,
     use_original_rows: o.OriginalRows = False,
     preset: o.Preset = None,
     seed: o.Seed = None,
     device: o.Device = None,
     config: o.ConfigFile = None,
+    overrides: o.Set = None,
     force: o.Force = False,
     json: o.Json = False,
 ) -> None:
@@ -61,13 +75,15 @@ def fit(
 @app.command()
 def expand(
     run: o.Run = None,
-    out: Annotated[Path, Option(metavar="FILE", help="The HDF5 file to write.")] = Path("expanded.hdf5"),
+    out: Annotated[Path, Option(metavar="FILE", help="The HDF5 or .npz file to write.")] = Path("expanded.hdf5"),
+    reward: o.Reward = None,
     delta: o.Delta = None,
     rows: Annotated[int | None, Option(min=1, help="Rows to add. Default: at most three times the original's.")] = None,
     preset: Annotated[str | None, Option(metavar="smoke|small|full", help="Default: the run's.")] = None,
     seed: o.Seed = None,
     device: o.Device = None,
     config: o.ConfigFile = None,
+    overrides: o.Set = None,
     force: o.Force = False,
     json: o.Json = False,
 ) -> None:
@@ -86,10 +102,12 @@ def train_dt(
     return_scale: Annotated[float | None, Option(help="Default: what the file recommends, else 1 / its best.")] = None,
     episodes: o.Episodes = None,
     episode_limit: o.EpisodeLimit = None,
+    alignment: o.Alignment = None,
     preset: o.Preset = None,
     seed: o.Seed = None,
     device: o.Device = None,
     config: o.ConfigFile = None,
+    overrides: o.Set = None,
     force: o.Force = False,
     json: o.Json = False,
 ) -> None:
@@ -130,11 +148,14 @@ def compare(
     delta: o.Delta = None,
     env: o.Env = None,
     episodes: o.Episodes = None,
+    episode_limit: o.EpisodeLimit = None,
+    alignment: o.Alignment = None,
     use_original_rows: o.OriginalRows = False,
     preset: o.Preset = None,
     seed: o.Seed = None,
     device: o.Device = None,
     config: o.ConfigFile = None,
+    overrides: o.Set = None,
     json: o.Json = False,
 ) -> None:
     """Score plain against expanded data, over seeds."""
@@ -142,9 +163,35 @@ def compare(
 
 
 @app.command()
-def inspect(data: o.Data, json: o.Json = False) -> None:
+def inspect(
+    data: o.Data,
+    env: o.Env = None,
+    episode_limit: o.EpisodeLimit = None,
+    alignment: o.Alignment = None,
+    json: o.Json = False,
+) -> None:
     """Show what a dataset holds, its split and problems."""
     _call("inspect", locals(), data="dataset")
+
+
+@app.command()
+def relabel(
+    data: o.Data,
+    reward: Annotated[
+        str,
+        Option(
+            metavar="MODULE:FUNCTION",
+            help="Takes (observations, actions, next_observations), and returns (rewards, terminals).",
+        ),
+    ],
+    out: Annotated[Path, Option(metavar="FILE", help="The HDF5 or .npz file to write.")],
+    episode_limit: o.EpisodeLimit = None,
+    alignment: o.Alignment = None,
+    force: o.Force = False,
+    json: o.Json = False,
+) -> None:
+    """Write rewards and terminals from your own function."""
+    _call("relabel", locals(), data="dataset")
 
 
 @app.command()
@@ -164,9 +211,11 @@ def report(
 @app.command()
 def export(
     data: o.Data,
-    to: Annotated[str, Option(metavar="d4rl-dir|dt-pickle|minari", help="The format.")],
+    to: Annotated[str, Option(metavar="d4rl-dir|dt-pickle|minari|transitions", help="The format.")],
     out: Annotated[Path, Option(metavar="PATH", help="The folder or file to write.")],
     env: o.Env = None,
+    episode_limit: o.EpisodeLimit = None,
+    alignment: o.Alignment = None,
     force: o.Force = False,
     json: o.Json = False,
 ) -> None:
@@ -177,7 +226,7 @@ def export(
 @app.command()
 def collect(
     task: Annotated[str, Argument(help="A task such as maze2d-large, a Gymnasium id or a maze layout file.")],
-    out: Annotated[Path, Option(metavar="FILE", help="The HDF5 file to write.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The HDF5 or .npz file to write.")],
     rows: Annotated[int | None, Option(min=1, help="Default: as many as D4RL's file has.")] = None,
     policies: Annotated[
         list[Path] | None, Option("--policy", metavar="FILE", help="Actor weights; repeat for a mixture.")
@@ -209,6 +258,7 @@ def demo(
     seed: o.Seed = None,
     device: o.Device = None,
     config: o.ConfigFile = None,
+    overrides: o.Set = None,
     json: o.Json = False,
 ) -> None:
     """Collect, fit, expand, train and score a small maze."""
@@ -224,6 +274,7 @@ def bench(
     seed: o.Seed = None,
     device: o.Device = None,
     config: o.ConfigFile = None,
+    overrides: o.Set = None,
     json: o.Json = False,
 ) -> None:
     """Time the kernels against stock PyTorch."""

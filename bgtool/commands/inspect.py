@@ -1,16 +1,17 @@
 """`inspect`: what a dataset holds."""
 
-from pathlib import Path
-
-from bgtool.data.read import read_dataset
+from bgtool.data.sources import Source
 from bgtool.data.summary import print_summary, summarise
 from bgtool.envs import environment
 from bgtool.runs.store import Record
+from bgtool.stages.reading import open_dataset
 
 
-def inspect(data: Path | str) -> Record:
+def inspect(
+    data: Source, *, env: str | None = None, episode_limit: int | None = None, alignment: str | None = None
+) -> Record:
     """What a dataset holds, how it was split and what is wrong with it."""
-    dataset = read_dataset(data)
-    summary = summarise(dataset) | {"dataset": str(dataset.path), "env": environment.env_name(dataset, None)}
+    dataset = open_dataset(data, env, episode_limit, alignment)
+    summary = summarise(dataset) | {"env": environment.env_name(dataset, env)}
     print_summary(summary)
     return summary

@@ -190,7 +190,10 @@ def _open_npz(path: Path) -> Iterator[Container]:
             members = [member for member in archive.namelist() if member.endswith(".npy")]
             arrays = {member.removesuffix(".npy"): _zipped_array(archive, member) for member in members}
         check_size(path, sum(_declared_bytes(array) for key, array in arrays.items() if not is_image(key, array)))
-        yield Container(path, arrays, {})
+        with _refusing_damage(path):  # Single texts stand in for HDF5's attributes.
+            texts = [key for key, array in arrays.items() if not array.shape and array.dtype.kind == "U"]
+            attributes = {key: str(arrays[key][()]) for key in texts if _KNOWN_ATTRIBUTE.fullmatch(key)}
+        yield Container(path, arrays, attributes)
 
 
 def _declared_bytes(array: Stored, chunks: tuple[int, ...] | None = None) -> int:

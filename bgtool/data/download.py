@@ -12,7 +12,7 @@ from bgtool import console
 from bgtool.data.minari_source import MAIN_FILE, METADATA_FILE, MINARI_ID, dataset_folder, local_folder
 from bgtool.data.sink import writing
 from bgtool.errors import BgtoolError
-from bgtool.files import check_output
+from bgtool.files import HDF5_SUFFIXES, check_output, check_suffix
 
 D4RL_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/"
 MINARI_URL = "https://huggingface.co/datasets/farama-minari/"
@@ -39,6 +39,7 @@ def download(name: str, out: Path | None, force: bool, base_url: str = D4RL_URL,
         if name in (task, f"{task}-v1" if task.startswith("maze2d") else f"{task}-v2"):
             path = Path(out or f"{task}.hdf5")
             _check_target(path, force)
+            check_suffix(path, HDF5_SUFFIXES)
             with writing(path) as partial:
                 _fetch_hdf5(f"{base_url.rstrip('/')}/{url_path}", partial)
             return path

@@ -15,11 +15,11 @@ from bgtool.data.extras import extra_blocks, open_extras
 from bgtool.data.limits import gigabytes
 from bgtool.data.minari_source import MINARI_ID, PASSED_ON
 from bgtool.data.provenance import ATTRIBUTE, FORMAT_VERSION, PROVENANCE_KEYS
-from bgtool.data.sink import HDF5_SUFFIXES, create_hdf5, write_npz, writing
+from bgtool.data.sink import create_arrays, write_npz, writing
 from bgtool.data.transitions import transitions
 from bgtool.data.write import d4rl_columns, describe, write_copy
 from bgtool.errors import BgtoolError
-from bgtool.files import check_output
+from bgtool.files import ARRAY_SUFFIXES, HDF5_SUFFIXES, PICKLE_SUFFIXES, check_output, check_suffix
 
 Format = Literal["d4rl-dir", "dt-pickle", "minari", "transitions"]
 _MINARI_BYTES_PER_ARRAY = 4096  # HDF5's index for each of an episode's arrays
@@ -29,6 +29,7 @@ def export_path(to: Format, out: Path, stock_name: str | None) -> Path:
     """The file or folder that an export creates or replaces, which is the one to check before overwriting."""
     if to not in get_args(Format):
         raise BgtoolError(f"There is no export format '{to}'. Choose one of {', '.join(get_args(Format))}.")
+    check_suffix(out, {"dt-pickle": PICKLE_SUFFIXES, "transitions": ARRAY_SUFFIXES}.get(to, ()))
     if to != "d4rl-dir":
         return out
     if stock_name is None:
@@ -38,22 +39,29 @@ def export_path(to: Format, out: Path, stock_name: str | None) -> Path:
     return out / stock_name
 
 
-def export_dataset(dataset: Dataset, to: Format, out: Path, stock_name: str | None) -> Path:
-    """Write the export and return the path that its consumer opens."""
+def export_dataset(
+    dataset: Dataset, to: Format, out: Path, stock_name: str | None, minari_env: dict[str, Any] | None = None
+) -> Path:
+    """Write the export and return the path that its consumer opens. `minari_env` overrides that metadata's keys."""
     path = export_path(to, Path(out), stock_name)
     check_output(path, True, dataset.path)
+    if path.is_dir() and to != "minari" and not any(path.iterdir()):
+        raise BgtoolError(f"{path} is a folder. Name a file.")
     if path.is_dir() and any(path.iterdir()) and not (to == "minari" and (path / "data" / "metadata.json").is_file()):
         raise BgtoolError(
             f"{path} is a folder with other files in it, which the export would replace. Name a new path."
         )
-    _WRITERS[to](path, dataset)
+    if to == "minari":
+        _write_minari(path, dataset, minari_env or {})
+    else:
+        {"d4rl-dir": write_copy, "dt-pickle": _write_pickle, "transitions": _write_transitions}[to](path, dataset)
     return path
 
 
 def _write_transitions(path: Path, dataset: Dataset) -> None:
     arrays = transitions(dataset)
     if path.suffix.lower() in HDF5_SUFFIXES:
-        with create_hdf5(path, len(arrays["rewards"])) as sink:
+        with create_arrays(path, len(arrays["rewards"])) as sink:
             sink.append(arrays)
     else:
         write_npz(path, arrays)
@@ -82,14 +90,19 @@ def _write_pickle(path: Path, dataset: Dataset) -> None:
         pickler.dump(episodes)
 
 
-def _write_minari(path: Path, dataset: Dataset) -> None:
+def _write_minari(path: Path, dataset: Dataset, env: dict[str, Any]) -> None:
     import minari
     from gymnasium.spaces import Box
     from minari.dataset.minari_storage import MinariStorage
 
     with open_extras(dataset) as source:
         keys = dataset.info_keys + (PROVENANCE_KEYS if dataset.synthetic is not None else ())
-        infos = {key.removeprefix("infos/"): np.concatenate([*extra_blocks(source, dataset, key)]) for key in keys}
+        infos = {
+            key if key.removeprefix("infos/") in keys else key.removeprefix("infos/"): np.concatenate(
+                [*extra_blocks(source, dataset, key)]
+            )
+            for key in keys
+        }
     infos = {key: values for key, values in infos.items() if values.dtype.kind in "biuf"}
     name = re.sub(r"[^-\w]", "_", path.name)
     metadata = {
@@ -99,6 +112,7 @@ def _write_minari(path: Path, dataset: Dataset) -> None:
     }
     if not dataset.observation_keys:  # Otherwise the source's environment gives dicts, which this export doesn't hold.
         metadata |= {key: value for key, value in (dataset.provenance.get("minari") or {}).items() if key in PASSED_ON}
+    metadata = {key: value for key, value in (metadata | env).items() if value is not None}
     observation_space = Box(-np.inf, np.inf, dataset.observations.shape[1:], np.float32)
     action_space = Box(np.minimum(dataset.actions.min(0), -1), np.maximum(dataset.actions.max(0), 1), dtype=np.float32)
 
@@ -139,11 +153,3 @@ def _minari_episodes(dataset: Dataset, infos: dict[str, np.ndarray], advance: Ca
         }
         yield EpisodeBuffer(**fields)
         advance(1)
-
-
-_WRITERS = {
-    "d4rl-dir": write_copy,
-    "dt-pickle": _write_pickle,
-    "minari": _write_minari,
-    "transitions": _write_transitions,
-}

@@ -10,9 +10,9 @@ _COARSE = 1e7
 _GLITCHES = {"observations": 1e4, "actions": 1e4, "rewards": 1e6}
 
 
-def find_problems(dataset: Dataset) -> list[str]:
+def find_problems(dataset: Dataset, has_rewards: bool) -> list[str]:
     problems = []
-    if dataset.rewards.min() == dataset.rewards.max() and not dataset.terminals.any():
+    if has_rewards and dataset.rewards.min() == dataset.rewards.max() and not dataset.terminals.any():
         problems.append(
             f"Every reward is {dataset.rewards[0]:g} and nothing terminates, so no branch can beat another. "
             "If you know the reward, write it with `bgtool relabel`."

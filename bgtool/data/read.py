@@ -139,7 +139,7 @@ def _from_container(container: Container, reading: Reading, needs_rewards: bool,
         lacks_timeouts=lacks_timeouts,
         stored_rows=columns.stored_rows,
     )
-    problems = (*columns.problems, *split.problems, *extras.problems, *find_problems(dataset))
+    problems = (*columns.problems, *split.problems, *extras.problems, *find_problems(dataset, needs_rewards))
     return replace(dataset, notes=(*columns.notes, *split.notes, *extras.notes, *problems), problems=problems)
 
 

@@ -10,10 +10,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from bgtool.data.limits import row_blocks
 from bgtool.errors import BgtoolError
-from bgtool.files import atomic
-
-HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
+from bgtool.files import atomic, remove
 
 
 class _ForgivingFile(io.FileIO):
@@ -49,6 +48,10 @@ class Sink:
         self._file, self._stream, self._rows = file, stream, rows
         self._datasets: dict[str, h5py.Dataset] = {}
         self._filled: dict[str, int] = {}
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._filled)
 
     def append(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Add rows to these keys. A key's first rows fix its type and width."""
@@ -91,16 +94,40 @@ def writing(path: Path) -> Iterator[Path]:
 
 
 def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """As `numpy.savez`, which can't take every key as an argument's name."""
-    with writing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        for key, values in arrays.items():
+    with writing(path) as partial:
+        _zip_arrays(partial, arrays)
+
+
+def _zip_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """As `numpy.savez`, but for any key, and a block of rows at a time."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for key, array in arrays.items():
+            if array.dtype.hasobject:  # HDF5's text, which numpy would pickle.
+                texts = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in array[()].flat]
+                array = np.array(texts, str).reshape(array.shape)
+            header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, values, allow_pickle=False)
+                np.lib.format.write_array_header_1_0(member, header)
+                for rows in row_blocks(array.shape) if array.shape else [()]:
+                    member.write(np.asarray(array[rows], array.dtype).tobytes())
 
 
 @contextmanager
-def create_hdf5(path: Path, rows: int) -> Iterator[Sink]:
-    with writing(path) as partial, _ForgivingFile(partial, "w+") as stream:
+def create_arrays(path: Path, rows: int) -> Iterator[Sink]:
+    """An HDF5 file, or an .npz if `path` says so. That has no attributes, so they become arrays."""
+    with writing(path) as partial:
+        with _filling(partial, rows) as sink:
+            yield sink
+        if path.suffix.lower() == ".npz":  # A zip file takes one array at a time, and rows come for all at once.
+            with h5py.File(partial, "r") as file:
+                remove(partial)  # It stays readable while it is open.
+                attributes = {key: np.asarray(value) for key, value in file.attrs.items()}
+                _zip_arrays(partial, {key: file[key] for key in sink.keys} | attributes)
+
+
+@contextmanager
+def _filling(path: Path, rows: int) -> Iterator[Sink]:
+    with _ForgivingFile(path, "w+") as stream:
         # Tracking order selects the storage that allows attributes over 64 kB, such as policy weights.
         with h5py.File(stream, "w", track_order=True) as file:
             sink = Sink(file, stream, rows)

@@ -61,7 +61,7 @@ _LABELS = {
     "constant_observations": "Constant observation columns",
     "constant_actions": "Constant action columns",
     "info_keys": "Other keys kept",
-    "env": "Environment in the metadata",
+    "env": "Environment",
     "episode_limit": "Episode limit in the metadata",
     "episodes": "Flagged pieces (episodes)",
     "terminals": "  ended by a terminal",

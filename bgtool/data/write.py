@@ -1,4 +1,4 @@
-"""Write collected and expanded datasets as D4RL-style HDF5 files."""
+"""Write collected and expanded datasets as files in D4RL's layout."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from bgtool.data.dataset import Dataset, Episodes
 from bgtool.data.extras import extra_blocks, open_extras
 from bgtool.data.limits import row_blocks
 from bgtool.data.provenance import ATTRIBUTE, PROVENANCE_KEYS, encode_provenance
-from bgtool.data.sink import Sink, create_hdf5
+from bgtool.data.sink import Sink, create_arrays
 from bgtool.errors import BgtoolError
 
 D4RL_KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
@@ -21,14 +21,14 @@ _ROWS_PER_WRITE = 1 << 16
 
 def write_dataset(path: Path, arrays: Mapping[str, np.ndarray], provenance: dict[str, Any]) -> None:
     """Write per-row arrays as they are."""
-    with create_hdf5(Path(path), len(arrays["rewards"])) as sink:
+    with create_arrays(Path(path), len(arrays["rewards"])) as sink:
         sink.set_attributes({ATTRIBUTE: encode_provenance(provenance)})
         sink.append(arrays)
 
 
 def write_copy(path: Path, dataset: Dataset) -> None:
     """Write any dataset, with no rows added, in the layout that every loader takes."""
-    with create_hdf5(path, len(dataset)) as sink:
+    with create_arrays(path, len(dataset)) as sink:
         _write_rows(sink, dataset, dataset.provenance)
         _copy_extras(sink, dataset, dataset.info_keys + (PROVENANCE_KEYS if dataset.synthetic is not None else ()), 0)
 
@@ -41,13 +41,14 @@ def write_expanded(
         raise BgtoolError(f"{dataset.path} is already expanded. Expand its original rows instead.")
     original = {
         "rows": len(dataset),
+        "name": dataset.path.name,
         "has_next_observations": dataset.next_observations is not None,
         "is_minari": dataset.is_minari,
         "env": dataset.env_id,
         "episode_limit": dataset.episode_limit,
         "provenance": dataset.provenance,
     }
-    with create_hdf5(Path(path), len(dataset) + added_rows) as sink:
+    with create_arrays(Path(path), len(dataset) + added_rows) as sink:
         _write_rows(sink, dataset, {**provenance, "original": original})
         _copy_extras(sink, dataset, dataset.info_keys, added_rows)
         for rows in row_blocks(dataset.rewards.shape):

@@ -4,8 +4,10 @@ import json
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ FORMAT_VERSION = 3
 RUNS = Path("runs")
 STATE = Path(".bgtool")
 Record = dict[str, Any]
+_on_work: ContextVar[Callable[[], object]] = ContextVar("on_work", default=lambda: None)
 
 
 def default_folder(source: Path, kind: str, identity: str) -> Path:
@@ -77,6 +80,7 @@ def resumable(result: Path, identity: str) -> Iterator[Path]:
     """A folder for work towards `result`. It outlives an interruption, and goes once the block has succeeded."""
     work = work_folder(result)
     with exclusive(work):
+        _on_work.get()()
         marker = work / f"{identity}-{FORMAT_VERSION}.id"
         if marker.exists():
             console.note(f"Resuming the unfinished {result}.")
@@ -109,15 +113,34 @@ def _stamp(path: Path) -> str | None:
 
 @contextmanager
 def as_latest(stage: str) -> Iterator[Record]:
-    """Mark a fit or an expansion as begun. It counts as finished once the block has set "path" and succeeded."""
+    """Make a fit or an expansion the latest, once the block has set "path" and succeeded.
+
+    It stands as unfinished from the moment that `resumable` work begins, so a refused command changes nothing.
+    """
     pointer = STATE / f"latest-{stage}.json"
     entry: Record = {"attempt": uuid.uuid4().hex}
-    write_json(pointer, entry)
-    if stage == "fit":
-        write_json(STATE / "latest-expansion.json", {"superseded": True})
-    yield entry
-    if _read_json(pointer).get("attempt") == entry["attempt"]:
-        write_json(pointer, {"path": str(entry["path"]), "stamp": _stamp(entry["path"])})
+
+    @cache
+    def begin() -> bool:
+        superseded = {STATE / "latest-expansion.json": {"superseded": True}} if stage == "fit" else {}
+        return all(_remember(path, content) for path, content in ({pointer: entry} | superseded).items())
+
+    token = _on_work.set(begin)
+    try:
+        yield entry
+    finally:
+        _on_work.reset(token)
+    if begin() and _read_json(pointer).get("attempt") == entry["attempt"]:
+        _remember(pointer, {"path": str(entry["path"]), "stamp": _stamp(entry["path"])})
+
+
+def _remember(pointer: Path, content: Record) -> bool:
+    try:
+        write_json(pointer, content)
+    except OSError as error:
+        console.note(f"{STATE} can't be written here ({error.strerror}), so name this result in later commands.")
+        return False
+    return True
 
 
 def latest(stage: str) -> Path:
