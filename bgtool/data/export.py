@@ -29,7 +29,6 @@ def export_path(to: Format, out: Path, stock_name: str | None) -> Path:
     """The file or folder that an export creates or replaces, which is the one to check before overwriting."""
     if to not in get_args(Format):
         raise BgtoolError(f"There is no export format '{to}'. Choose one of {', '.join(get_args(Format))}.")
-    check_suffix(out, {"dt-pickle": PICKLE_SUFFIXES, "transitions": ARRAY_SUFFIXES}.get(to, ()))
     if to != "d4rl-dir":
         return out
     if stock_name is None:
@@ -45,6 +44,7 @@ def export_dataset(
     """Write the export and return the path that its consumer opens. `minari_env` overrides that metadata's keys."""
     path = export_path(to, Path(out), stock_name)
     check_output(path, True, dataset.path)
+    check_suffix(out, {"dt-pickle": PICKLE_SUFFIXES, "transitions": ARRAY_SUFFIXES}.get(to, ()))
     if path.is_dir() and to != "minari" and not any(path.iterdir()):
         raise BgtoolError(f"{path} is a folder. Name a file.")
     if path.is_dir() and any(path.iterdir()) and not (to == "minari" and (path / "data" / "metadata.json").is_file()):

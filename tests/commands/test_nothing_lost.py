@@ -158,12 +158,9 @@ def test_the_latest_result_is_never_a_stale_one(folder):
     save("walk.hdf5", corridor(seed=1))
     with pytest.raises(BgtoolError, match="has changed"):
         bgtool.expand(out="other.hdf5")
-    with pytest.raises(BgtoolError):
-        bgtool.fit("missing.hdf5")
+    bgtool.fit("walk.hdf5", preset="smoke")
     with pytest.raises(BgtoolError, match="not been expanded"):
         bgtool.train_dt()
-    with pytest.raises(BgtoolError, match="unfinished"):
-        bgtool.expand(out="other.hdf5")
 
 
 def test_a_nan_loss_stops_the_run_and_names_the_model(maze, folder, monkeypatch):

@@ -7,10 +7,11 @@ from types import SimpleNamespace
 import minari
 import numpy as np
 import pytest
-from data_samples import assert_same_rows, clean, episodes, load
+from data_samples import assert_same_rows, ball, clean, episodes, load
 
 from bgtool.data.export import export_dataset
 from bgtool.data.read import original_rows, read_dataset
+from bgtool.data.summary import print_summary, summarise
 from bgtool.data.write import D4RL_KEYS, write_expanded
 from bgtool.errors import BgtoolError
 
@@ -95,3 +96,37 @@ def test_an_export_replaces_neither_its_input_nor_a_folder_of_other_files(expand
         with pytest.raises(BgtoolError, match=message):
             export_dataset(expanded, to, out, None)
     assert (tmp_path / "papers" / "draft.tex").exists()
+
+
+@pytest.mark.parametrize("suffix", ["npz", "hdf5"])
+def test_transitions_are_true_and_come_once(tmp_path, suffix):
+    truth = ball(400, resets=[100, 300], terminals=[99], timeouts=[199, 299, 399])
+    added = episodes([7, 4])
+    write_expanded(tmp_path / "more.hdf5", read_dataset(clean()), [added] * 3, 33, {})
+    path = export_dataset(read_dataset(tmp_path / "more.hdf5"), "transitions", tmp_path / f"steps.{suffix}", None)
+    written = dict(np.load(path)) if suffix == "npz" else load(path)
+    assert set(written) == set(D4RL_KEYS) - {"timeouts"}
+    # Rows 299 and 399 have no successor. The terminal needs none, and the added timeout's reward is an estimate.
+    truth["next_observations"][99] = truth["observations"][99]
+    for key, values in written.items():
+        expected = np.concatenate([np.delete(truth[key], [299, 399], 0), np.delete(getattr(added, key), 6, 0)])
+        np.testing.assert_array_equal(values, expected, strict=True)
+
+
+@pytest.mark.parametrize("suffix", ["hdf5", "npz"])
+def test_an_expansion_with_no_added_rows_is_read_and_exported(tmp_path, suffix):
+    plain = read_dataset(clean() | {"costs": np.ones(400), "infos/name": np.full(400, "né"), "metadata/by": "SAC"})
+    write_expanded(tmp_path / f"same.{suffix}", plain, [], 0, {"target_return": 4.0})
+    same = read_dataset(tmp_path / f"same.{suffix}")
+    assert (summarise(same)["added_rows"], same.info_keys, same.metadata) == (
+        0,
+        plain.info_keys,
+        {"metadata/by": "SAC"},
+    )
+    assert suffix == "hdf5" or np.load(same.path)["infos/name"].tolist() == ["né"] * 400
+    print_summary(summarise(same))
+    assert_same_rows(original_rows(same), plain)
+    for to in "d4rl-dir", "minari":
+        assert_same_rows(original_rows(read_dataset(export_dataset(same, to, tmp_path / to, STOCK_NAME))), plain)
+    assert len(pickle.loads(export_dataset(same, "dt-pickle", tmp_path / "a.pkl", None).read_bytes())) == 4
+    assert len(np.load(export_dataset(same, "transitions", tmp_path / "a.npz", None))["rewards"]) == 398
