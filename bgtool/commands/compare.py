@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bgtool.config import ABLATIONS, changed_keys, layered, read_settings
-from bgtool.data.read import fingerprint
 from bgtool.envs import environment
 from bgtool.errors import BgtoolError
 from bgtool.evaluation.comparison import IDLE_ARM, best_plain, has_effect, print_comparison, summarise_arm
-from bgtool.evaluation.study import Study
+from bgtool.evaluation.study import Study, study_identity
 from bgtool.files import write_json
-from bgtool.hashing import digest
-from bgtool.ranks import Ranks
 from bgtool.runs import store
 from bgtool.runs.store import Record
 from bgtool.stages.fitting import read_unexpanded
@@ -29,17 +26,20 @@ def compare(
     delta: float | None = None,
     env: str | None = None,
     episodes: int | None = None,
+    episode_limit: int | None = None,
     use_original_rows: bool = False,
     preset: str | None = None,
     seed: int | None = None,
     device: str | None = None,
     config: ConfigSource = None,
+    force: bool = False,
 ) -> Record:
     """Score the last checkpoints of DTs on plain and expanded data, for `seeds` seeds counted from `seed`.
 
     Each finished trial is kept in `out`, so a rerun, even with more seeds or ablations, does only what is missing.
+    Scores are taken again if the env has changed, and `force` discards all the trials.
     """
-    ablations = ablations or ()
+    ablations = [ablations] if isinstance(ablations, str) else list(ablations if ablations is not None else ())
     if unknown := sorted(set(ablations) - set(ABLATIONS)):
         raise BgtoolError(f"Unknown ablation {unknown[0]!r}. Choose from {', '.join(ABLATIONS)}.")
     if seeds < 1:
@@ -47,6 +47,7 @@ def compare(
     flags = {
         "method": method,
         "env": env,
+        "episode_limit": episode_limit,
         "preset": preset,
         "seed": seed,
         "branches": {"delta": delta},
@@ -59,10 +60,9 @@ def compare(
     if task is None:
         raise BgtoolError(f"compare needs an env to score in, and {dataset.path} names none. Pass --env.")
     limit = environment.episode_limit(dataset, base.env, base.episode_limit, task)
-    identity = digest(fingerprint(dataset), task.name, limit, backends.device.type)
+    identity = study_identity(dataset, task, limit, backends)
     folder = store.default_folder(dataset.path, "compare", identity) if out is None else Path(out)
-    ranks = Ranks()
-    study = Study(dataset, task, limit, folder / identity, backends, ranks)
+    study = Study.open(dataset, task, limit, folder, backends, force)
 
     numbers = range(base.seed, base.seed + seeds)
     arms = {
@@ -78,7 +78,7 @@ def compare(
     summaries = {arm: summarise_arm(trials[arm], record["plain"]) if arm in trials else dict(IDLE_ARM) for arm in arms}
     record |= {"expanded": summaries.pop("expanded"), "ablations": summaries}
     record["gain"] = record["expanded"]["gain"]
-    if ranks.number == 0:
+    if study.ranks.number == 0:
         write_json(folder / "comparison.json", record)
         print_comparison(record)
     return record

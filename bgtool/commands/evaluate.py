@@ -1,15 +1,20 @@
 """`eval`: score a stored policy again."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from bgtool.config import read_settings
+import numpy as np
+
+from bgtool import console
+from bgtool.data.read import fingerprint, read_dataset
 from bgtool.envs import environment
-from bgtool.envs.tasks import resolve_task
+from bgtool.envs.tasks import Task, resolve_task
 from bgtool.errors import BgtoolError
-from bgtool.evaluation.policies import score
-from bgtool.runs import store
-from bgtool.runs.policy import load_weights
+from bgtool.evaluation.acting import checked_target
+from bgtool.evaluation.rollouts import Arena
+from bgtool.models.policy import Policy
+from bgtool.runs.policy import StoredPolicy
 from bgtool.runs.store import Record
 from bgtool.stages.setup import configure
 
@@ -25,19 +30,36 @@ def evaluate(
     device: str | None = None,
 ) -> Record:
     """Score a stored policy at each target return. The record's `score` is the first target's."""
-    folder = Path(policy)
-    manifest = store.read_manifest(folder, "policy")
-    flags = {"seed": seed, "dt": {"episodes": episodes}}
-    settings, backends = configure(device, None, flags, read_settings(folder / "config.toml"))
-    keys = manifest["observation_keys"]
-    task = resolve_task(env, keys) if env else environment.stored_task(manifest["env"], keys)
+    stored = StoredPolicy.open(policy)
+    flags = {"seed": seed, "episode_limit": episode_limit, "dt": {"episodes": episodes}}
+    settings, backends = configure(device, None, flags, stored.settings)
+    targets = [checked_target(each) for each in np.ravel([] if target_returns is None else target_returns)]
+    keys = stored.manifest["observation_keys"]
+    task = resolve_task(env, keys) if env else environment.stored_task(stored.manifest["env"], keys)
     if task is None:
-        raise BgtoolError(f"There is no env to score {folder} in. Name one with --env.")
-    loaded = load_weights(folder, settings.dt, backends)
-    environment.check_sizes(task, loaded.state_size, loaded.action_size, folder)
-    limit = episode_limit or (env and task.limit) or manifest["episode_limit"]
+        raise BgtoolError(f"There is no env to score {stored.folder} in. Name one with --env.")
+    loaded = stored.weights(backends)
+    environment.check_sizes(task, loaded.state_size, loaded.action_size, stored.folder)
+    limit = settings.episode_limit or (env and task.limit) or stored.manifest["episode_limit"]
+    arena = _arena(stored, loaded, task, limit)
     scores = [
-        score(loaded, task, limit, target, settings.dt.episodes, settings.seed, backends)
-        for target in target_returns or [settings.dt.target_return or 0.0]
+        arena.score(loaded, target, settings.dt.episodes, settings.seed, backends)
+        for target in targets or [stored.target_return]
     ]
-    return {"policy": str(folder), **scores[0], "scores": scores, "backends": backends.report()}
+    return {"policy": str(stored.folder), **scores[0], "scores": scores, "backends": backends.report()}
+
+
+def _arena(stored: StoredPolicy, policy: Policy, task: Task, limit: int) -> Arena:
+    """In an env that `train-dt` didn't see, the rewards' units come from the policy's data, if that is still there."""
+    facts = stored.manifest
+    if "dataset" in facts and (task.name != facts["env"] or "reward_scale" not in facts):
+        dataset = None
+        with suppress(BgtoolError):
+            dataset = read_dataset(facts["dataset"])
+        if dataset and fingerprint(dataset) == facts["dataset_fingerprint"]:
+            return Arena.for_data(dataset, task, limit)
+        console.note(f"The policy's data is no longer at hand, so its rewards were not compared with {task.name}'s.")
+    arena = Arena(task, limit, stored.reward_units)
+    centre, reach = policy.action_centre.cpu().numpy(), policy.action_reach.cpu().numpy()
+    arena.check_actions(centre - reach, centre + reach)
+    return arena

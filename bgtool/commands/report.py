@@ -1,4 +1,4 @@
-"""`report`: one page of plots for a run and its expansion."""
+"""`report`: one page that sets a run's generated rows beside the recorded ones."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -6,14 +6,16 @@ from tempfile import TemporaryDirectory
 from bgtool import console
 from bgtool.backends.dispatch import Backends, choose_device
 from bgtool.data.dataset import Dataset
-from bgtool.data.read import read_dataset
+from bgtool.data.read import fingerprint, original_rows, read_dataset
 from bgtool.envs import environment
+from bgtool.envs.tasks import resolve_task
 from bgtool.errors import BgtoolError
 from bgtool.files import atomic, check_output_file
 from bgtool.ranks import Ranks
-from bgtool.reporting.findings import GENERATED_ROWS, sections
+from bgtool.reporting.findings import GENERATED_ROWS, learning_curves, sections
 from bgtool.reporting.page import render
 from bgtool.runs import store
+from bgtool.runs.policy import StoredPolicy
 from bgtool.runs.run import Run
 from bgtool.runs.store import Record
 from bgtool.stages.expanding import expand_run
@@ -25,6 +27,7 @@ def report(
     *,
     data: Path | str | None = None,
     policy: Path | str | None = None,
+    env: str | None = None,
     device: str | None = None,
     force: bool = False,
 ) -> Record:
@@ -32,33 +35,41 @@ def report(
     opened, out = Run.open(run), Path(out)
     check_output_file(out, force, opened.dataset_path, opened.folder, *([Path(data)] if data else []))
     backends = Backends(choose_device(device), opened.config.kernels)
-    folders = [opened.folder]
-    if policy:
-        store.read_manifest(Path(policy), "policy")
-        folders.append(Path(policy))
-    expanded = _expansion(opened, data, backends)
-    check_output_file(out, force, expanded.path)
-    task = environment.stored_task(opened.manifest["env"], expanded.observation_keys)
-    made = expanded.provenance
+    stored = StoredPolicy.open(policy) if policy else None
+    expansion = _expansion(opened, data)
+    dataset = expansion or _sample(opened, backends)
+    check_output_file(out, force, dataset.path)
+    original = original_rows(dataset)
+    if stored:
+        _check_policy(stored, opened, original)
+    keys = dataset.observation_keys
+    task = resolve_task(env, keys) if env else environment.stored_task(opened.manifest["env"], keys, "replay")
+    if task:
+        environment.check_sizes(task, dataset.observations.shape[1], dataset.actions.shape[1], opened.dataset_path)
+
+    made = dataset.provenance if dataset.synthetic is not None else {}
+    judged = made if expansion and "verdict" in made else opened.manifest
     facts = {
-        "Env": opened.manifest["env"] or "unknown",
+        "Env": task.name if task else opened.manifest["env"] or "unknown",
         "Method": opened.config.method,
         "Preset": opened.config.preset,
-        "Original rows": f"{made['original']['rows']:,}",
-        "Added rows": f"{made['added_rows']:,}",
-        "Unique rows": f"{made['unique_rows']:,}",
-        "Candidates accepted": f"{made['accepted'] / made['candidates']:.1%}",
-        "Target return": f"{made['target_return']:g}",
+        "Original rows": f"{len(original):,}",
+        "Added rows": f"{len(dataset) - len(original):,}",
     }
-    found = sections(opened, expanded, task, [folder / "log.jsonl" for folder in folders], backends)
-    page = render(f"{expanded.path.name}, from {opened.dataset_path.name}", facts, found)
+    if len(dataset) > len(original):
+        facts |= {"Unique rows": f"{made['unique_rows']:,}", "Target return": f"{made['target_return']:g}"}
+    facts |= opened.manifest.get("findings", {})
+    logs = [folder / "log.jsonl" for folder in (opened.folder, *([stored.folder] if stored else []))]
+    found = [*sections(original, dataset, task), *learning_curves(logs)]
+    title = opened.dataset_path.name if dataset is original else f"{dataset.path.name}, from {opened.dataset_path.name}"
+    page = render(title, judged.get("verdict"), judged.get("reasons", []), facts, found)
     with atomic(out) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
     console.note(f"Wrote {out}.")
-    return {"report": str(out), "run": str(opened.folder)}
+    return {"report": str(out), "run": str(opened.folder), "verdict": judged.get("verdict")}
 
 
-def _expansion(run: Run, data: Path | str | None, backends: Backends) -> Dataset:
+def _expansion(run: Run, data: Path | str | None) -> Dataset | None:
     try:
         dataset = read_dataset(data or store.latest("expansion"))
         if dataset.synthetic is None or dataset.provenance.get("run_identity") != run.manifest["identity"]:
@@ -67,6 +78,12 @@ def _expansion(run: Run, data: Path | str | None, backends: Backends) -> Dataset
     except BgtoolError:
         if data:
             raise
+    return None
+
+
+def _sample(run: Run, backends: Backends) -> Dataset:
+    if run.manifest.get("verdict") == "skip":
+        return run.dataset()
     console.note("This run has no latest expansion, so the report shows a small sample. --data names a file instead.")
     rows = min(GENERATED_ROWS, run.config.branches.unique_rows)
     config = run.config.model_copy(update={"branches": run.config.branches.model_copy(update={"rows": rows})})
@@ -74,3 +91,17 @@ def _expansion(run: Run, data: Path | str | None, backends: Backends) -> Dataset
         sample = Path(folder, "A sample")
         expand_run(run, run.dataset(), sample, config, backends, Ranks(alone=True))
         return read_dataset(sample)
+
+
+def _check_policy(policy: StoredPolicy, run: Run, original: Dataset) -> None:
+    """It must have learned from the run's dataset, or from some expansion of it."""
+    facts, ours = policy.manifest, (run.manifest["dataset"]["fingerprint"], fingerprint(original))
+    if "source_fingerprint" in facts:
+        belongs = facts["source_fingerprint"] in ours
+    else:  # Formats 1 and 2 don't say what an expansion was made from.
+        belongs = facts["dataset_fingerprint"] in ours or facts["env"] == run.manifest["env"]
+    if not belongs:
+        raise BgtoolError(
+            f"{policy.folder} was trained on another dataset than {run.dataset_path.name} or an expansion of it. "
+            "Name one of this run's policies, or leave out --policy."
+        )

@@ -1,15 +1,17 @@
 """`train-dt`: train a stock Decision Transformer, store it and score it."""
 
+import shlex
 from pathlib import Path
 
 from bgtool import console
-from bgtool.config import write_config
+from bgtool.config import Config, read_settings
 from bgtool.data.read import fingerprint, read_dataset
 from bgtool.envs import environment
-from bgtool.evaluation.policies import recommended, score, train_policies
+from bgtool.evaluation.policies import recommended, train_policies
+from bgtool.evaluation.rollouts import Arena
 from bgtool.hashing import digest
 from bgtool.runs import store
-from bgtool.runs.policy import load_weights
+from bgtool.runs.policy import StoredPolicy, describe_policy
 from bgtool.runs.store import Record
 from bgtool.stages.setup import ConfigSource, configure, within_gpu_memory
 from bgtool.tensors import save_tensors
@@ -37,31 +39,51 @@ def train_dt(
     dataset = read_dataset(store.latest("expansion") if data is None else data)
     task = environment.find_task(dataset, settings.env)
     limit = environment.episode_limit(dataset, settings.env, settings.episode_limit, task)
+    arena = task and Arena.for_data(dataset, task, limit)
     target, scale = recommended(dataset, settings.dt)
-    settings = settings.model_copy(
-        update={"dt": settings.dt.model_copy(update={"target_return": target, "return_scale": scale})}
-    )
-    trained_by = settings.dt.model_dump(exclude={"episodes", "target_return"}), settings.seed, settings.kernels
-    facts = {
+    trained_by = settings.dt.model_dump(exclude={"episodes", "target_return"}) | {"return_scale": scale}
+    facts: Record = {
         "env": task.name if task else environment.env_name(dataset, None),
         "episode_limit": limit,
         "observation_keys": dataset.observation_keys,
         "dataset_fingerprint": fingerprint(dataset),
     }
-    identity = digest(facts, trained_by, backends.device.type)
+    identity = digest(facts, (trained_by, settings.seed, settings.kernels), backends.device.type)
+    facts |= {
+        "observation_keys": list(dataset.observation_keys or (task.observation_keys if task else ())),
+        "dataset": str(dataset.path.resolve()),
+        "source_fingerprint": dataset.provenance.get("source_fingerprint", facts["dataset_fingerprint"]),
+        "target_return": target,
+        "return_scale": scale,
+    }
+    if arena:
+        facts |= {"reward_scale": arena.units.scale, "reward_shift": arena.units.shift}
+        facts["action_bounds"] = arena.action_bounds.tolist()
     folder = store.default_folder(dataset.path, "dt", identity) if out is None else Path(out)
-    if not store.is_done(folder, "policy", identity, force, dataset.path):
+    if store.is_done(folder, "policy", identity, force, dataset.path):
+        _bring_up_to_date(StoredPolicy.open(folder), settings, facts)
+    else:
         with store.resumable(folder.resolve(), identity) as work:
             (policy,), settings = within_gpu_memory(
                 lambda sized: train_policies(dataset, sized.dt, limit, [(sized.seed, scale)], work, backends), settings
             )
             with store.publishing(folder.resolve(), work) as result:
                 save_tensors(result / "policy.safetensors", policy.state_dict())
-                write_config(result / "config.toml", settings)
-                store.write_manifest(result, "policy", identity, facts)
+                describe_policy(result, identity, settings, facts)
     console.note(f"Policy: {folder}")
     record: Record = {"policy": str(folder), "score": None, "target_return": target, "return_scale": scale}
-    if task:
-        policy = load_weights(folder, settings.dt, backends)
-        record |= score(policy, task, limit, target, settings.dt.episodes, settings.seed, backends)
+    if arena:
+        policy = StoredPolicy.open(folder).weights(backends)
+        record |= arena.score(policy, target, settings.dt.episodes, settings.seed, backends)
+    else:
+        command = shlex.join(["bgtool", "eval", str(folder), "--env", facts["env"] or "ENV"])
+        console.note(f"To score it: {command}")
     return record | {"backends": backends.report()}
+
+
+def _bring_up_to_date(stored: StoredPolicy, settings: Config, facts: Record) -> None:
+    """The same weights serve any target and number of episodes, and `eval` must use those asked for last."""
+    settings = settings.model_copy(update={"dt": settings.dt.model_copy(update={"batch": stored.config.dt.batch})})
+    same_settings = read_settings(stored.folder / "config.toml") == settings.model_dump(exclude_none=True)
+    if not same_settings or stored.manifest | facts != stored.manifest:
+        describe_policy(stored.folder, stored.manifest["identity"], settings, facts)

@@ -2,13 +2,13 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
-from importlib import import_module
 
 from bgtool import console
 from bgtool.config import LONGEST_EPISODE
 from bgtool.data.dataset import Dataset
-from bgtool.envs.gym_envs import register_robotics
+from bgtool.envs.gym_envs import register
 from bgtool.envs.minari_env import TRUSTED_PREFIX
 from bgtool.envs.tasks import MINARI_PREFIX, Task, builtin_task, resolve_task, task_from_file_name
 from bgtool.errors import BgtoolError
@@ -56,13 +56,8 @@ def registered_limit(env_id: str) -> int | None:
     """A Gymnasium env's limit, from the registry alone. Only for an id that the user typed."""
     import gymnasium
 
-    module, _, name = env_id.rpartition(":")
     try:
-        if module:
-            import_module(module)
-        elif name not in gymnasium.registry:
-            register_robotics()
-        return gymnasium.spec(name).max_episode_steps
+        return gymnasium.spec(register(env_id)).max_episode_steps
     except (ImportError, gymnasium.error.Error) as error:
         raise BgtoolError(f"{env_id} is neither a built-in task, a layout file nor a Gymnasium id. {error}") from None
 
@@ -91,18 +86,21 @@ def episode_limit(dataset: Dataset, asked_env: str | None, asked: int | None, ta
     return limit
 
 
-def stored_task(name: str | None, observation_keys: Sequence[str]) -> Task | None:
+def stored_task(name: str | None, observation_keys: Sequence[str], lost: str = "score") -> Task | None:
     """The task for a name that a file gave, which must not make bgtool run code. Otherwise None, with a note."""
     if name is None:
-        console.note("No env is known, so there is no score. Name one with --env.")
+        console.note(f"No env is known, so there is no {lost}. Name one with --env.")
         return None
     if not (builtin_task(name) or REGISTERED_ID.fullmatch(name) or name.startswith(MINARI_PREFIX)):
-        console.warn(f"The env {name!r} could run code, so there is no score. If you trust it, pass it with --env.")
+        console.warn(
+            f"There is no {lost}: the env's name comes from a file, and making it could run code. "
+            f"If you trust it, add: --env {shlex.quote(name)}"
+        )
         return None
     try:
         return resolve_task(name, observation_keys)
     except BgtoolError as error:
-        console.warn(f"There is no score, since the data's env is not available: {error}")
+        console.warn(f"There is no {lost}, since the data's env is not available: {error}")
         return None
 
 

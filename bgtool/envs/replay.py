@@ -6,12 +6,20 @@ import numpy as np
 
 from bgtool.data.dataset import Dataset
 from bgtool.data.step_error import FALSE_STEP, step_errors, typical_step
+from bgtool.envs.reward_units import RewardUnits, find_reward_units
 from bgtool.envs.tasks import Task
 from bgtool.errors import BgtoolError
 
 REWARD_TOLERANCE = 0.05  # Of the mean absolute true reward, or of 1 where rewards are -1, 0 or 1.
 REPLAYED_ROWS = 5000
 TYPICAL_STEP_ROWS = 100_000
+HEADLINES = {
+    "false_steps": "False steps",
+    "false_terminals": "False terminals",
+    "wrong_rewards": "Wrong rewards",
+    "step_error": "Median step error",
+    "step_error_p99": "99th percentile",
+}
 
 
 def replay_error(
@@ -26,7 +34,7 @@ def replay_error(
     """Replay each row for one step. None if no row's state can be set.
 
     Errors are in units of `typical`, by default these rows' own typical step. Shares are fractions, or None where
-    they would be shares of nothing. `rows` counts the rows that were replayed.
+    they would be shares of nothing. `rows` counts the rows that were replayed, and `left_out` the others.
     """
     if not len(observations) or not task.can_replay:
         return None
@@ -56,23 +64,27 @@ def replay_error(
         "missed_terminals": None if flagged is None else _share(~flagged[known & true_ends]),
         "wrong_rewards": _share(np.abs(claimed_rewards.ravel() - true_rewards)[known] > REWARD_TOLERANCE * unit),
         "rows": int(known.sum()),
+        "left_out": int((~known).sum()),
     }
 
 
-def replay_generated(dataset: Dataset, task: Task, rows: int = REPLAYED_ROWS) -> dict[str, Any] | None:
+def replay_generated(dataset: Dataset, task: Task, units: RewardUnits | None = None) -> dict[str, Any] | None:
     """On a uniform sample of an expanded file's generated rows as written, repeats and last rows included.
 
     Terminals are rare, so `false_terminals` has a sample of its own. The unit is the recorded rows' typical step.
     """
     assert dataset.synthetic is not None and dataset.next_observations is not None
+    if not task.can_replay:
+        return None
+    paid = units or find_reward_units(dataset, task)
     steps = sample_rows(dataset.continues & ~dataset.synthetic & ~np.roll(dataset.synthetic, -1), TYPICAL_STEP_ROWS)
     typical = typical_step(dataset.observations[steps], dataset.observations[steps + 1]) if len(steps) else None
     columns = dataset.observations, dataset.actions, dataset.next_observations, dataset.rewards, dataset.terminals
 
     def replay(among: np.ndarray) -> dict[str, Any] | None:
-        chosen = sample_rows(among, rows)
+        chosen = sample_rows(among, REPLAYED_ROWS)
         states, actions, following, rewards, terminals = (column[chosen] for column in columns)
-        return replay_error(task, states, actions, following, rewards, terminals, typical)
+        return replay_error(task, states, actions, following, paid.to_env(rewards.astype(float)), terminals, typical)
 
     found, ends = replay(dataset.synthetic), replay(dataset.synthetic & dataset.terminals)
     return found and found | {"false_terminals": ends and ends["false_terminals"]}

@@ -1,17 +1,13 @@
-"""Train stock Decision Transformers, and score them."""
+"""Train stock Decision Transformers."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from bgtool import console
 from bgtool.backends.dispatch import Backends
 from bgtool.config import DtConfig
 from bgtool.data.dataset import Dataset
-from bgtool.envs.tasks import Task
-from bgtool.evaluation.rollouts import rollout_returns
 from bgtool.expansion.target import recommend
 from bgtool.models.policy import Policy
-from bgtool.runs.store import Record
 from bgtool.training.dt_job import DtData, dt_job, new_policy
 from bgtool.training.loop import train
 
@@ -39,21 +35,3 @@ def train_policies(
     ]
     train(jobs, backends.device)
     return policies
-
-
-def score(
-    policy: Policy, task: Task, limit: int, target: float, episodes: int, seed: int, backends: Backends
-) -> Record:
-    returns = rollout_returns(policy, task, limit, target, episodes, seed, backends)
-    scores = task.score(returns)
-    kind = "Score" if task.reference else "Mean return"
-    console.note(f"{kind} on {task.name}: {scores.mean():.1f} over {episodes} episodes at target return {target:g}.")
-    return {
-        "score": float(scores.mean()),
-        "score_std": float(scores.std()),
-        "mean_return": float(returns.mean()),
-        "normalised": task.reference is not None,
-        "target_return": target,
-        "episodes": episodes,
-        "env": task.name,
-    }

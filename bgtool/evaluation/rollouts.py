@@ -1,52 +1,92 @@
 """Score a policy, with all its episodes stepping together."""
 
-from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import torch
 
 from bgtool import console
 from bgtool.backends.dispatch import Backends
+from bgtool.data.dataset import Dataset
+from bgtool.envs.reward_units import RewardUnits, find_reward_units
 from bgtool.envs.tasks import Task
+from bgtool.evaluation.acting import LARGEST, Pilot
 from bgtool.hashing import derive_seed
 from bgtool.models.policy import Policy
+from bgtool.runs.store import Record
+
+BOUNDS_SLACK = 0.05  # of the env's range of actions
+LEAST_USED_RANGE = 0.55  # Data in [-1, 1] for an env that takes [-2, 2] is just below this.
 
 
-@torch.no_grad()
-def rollout_returns(
-    policy: Policy,
-    task: Task,
-    limit: int,
-    target_return: float,
-    episodes: int,
-    seed: int,
-    backends: Backends,
-    watch: Callable[[np.ndarray], None] = lambda observations: None,
-) -> np.ndarray:
-    """Each episode's return. Its start depends only on `seed` and its number."""
-    act, device = backends.dt_act(policy.model), backends.device
-    to_go = torch.zeros(episodes, policy.context, device=device)
-    states = torch.zeros(episodes, policy.context, policy.state_size, device=device)
-    actions = torch.zeros(episodes, policy.context, policy.action_size, device=device)
-    returns, running = np.zeros(episodes), np.ones(episodes, bool)
-    with closing(task.make(episodes)) as env, console.progress("rollouts", limit) as advance:
-        observations = env.reset([derive_seed(seed, "start", number) % 2**31 for number in range(episodes)])
-        for step in range(limit):
-            watch(observations)
-            to_go, states, actions = (part.roll(-1, 1) for part in (to_go, states, actions))
-            to_go[:, -1] = torch.from_numpy(target_return - returns)
-            states[:, -1] = torch.from_numpy(observations)
-            seen = min(step + 1, policy.context)
-            live = torch.from_numpy(np.flatnonzero(running)).to(device)
-            timesteps = torch.arange(step + 1 - seen, step + 1, device=device).expand(len(live), -1)
-            context = policy.encode(to_go[live, -seen:], states[live, -seen:], actions[live, -seen:], timesteps)
-            actions[live, -1] = policy.decode(act(context))
-            observations, rewards, terminated = env.step(actions[:, -1].cpu().numpy())
-            returns += rewards * running
-            running &= ~terminated
-            advance(1)
-            if not running.any():
-                advance(limit - step - 1)
-                break
-    return returns
+@dataclass(frozen=True)
+class Arena:
+    """An env as some dataset's policies are scored in it."""
+
+    task: Task
+    limit: int
+    units: RewardUnits
+
+    @classmethod
+    def for_data(cls, dataset: Dataset, task: Task, limit: int) -> "Arena":
+        arena = cls(task, limit, units := find_reward_units(dataset, task))
+        if units != RewardUnits():
+            console.note(
+                f"The data's rewards are {units.scale:g} × the env's {units.shift:+g}. "
+                "Targets are in the data's units, and scores in the env's."
+            )
+        arena.check_actions(dataset.actions.min(0), dataset.actions.max(0))
+        return arena
+
+    @cached_property
+    def action_bounds(self) -> np.ndarray:
+        with closing(self.task.make(1)) as env:
+            return np.clip([env.low, env.high], -LARGEST, LARGEST).astype(np.float64)
+
+    def check_actions(self, least: np.ndarray, most: np.ndarray) -> None:
+        """Warn if actions in this range seem to be in other units than the env's."""
+        low, high = self.action_bounds
+        beyond = np.maximum(low - least, most - high) > BOUNDS_SLACK * (high - low)
+        narrow = (most - least < LEAST_USED_RANGE * (high - low)) & (high - low < LARGEST)
+        if beyond.any() or narrow.all():
+            at = int(beyond.argmax())
+            console.warn(
+                f"The data's action {at} spans [{least[at]:.3g}, {most[at]:.3g}], but {self.task.name} takes "
+                f"[{low[at]:.3g}, {high[at]:.3g}]{' and clips the rest' if beyond.any() else ''}. If the data's "
+                "actions are in other units, the score means nothing: rescale them, or name the right env with --env."
+            )
+
+    def score(self, policy: Policy, target: float, episodes: int, seed: int, backends: Backends) -> Record:
+        """An episode's start depends only on `seed` and its number."""
+        seeds = [derive_seed(seed, "start", number) % 2**31 for number in range(episodes)]
+        returns = self._returns(Pilot(policy, backends, self.units), target, seeds)
+        task, scores = self.task, self.task.score(returns, self.limit)
+        kind = "Score" if task.reference else "Mean return"
+        console.note(
+            f"{kind} on {task.name}: {scores.mean():.1f} over {episodes} episodes at target return {target:g}."
+        )
+        return {
+            "score": float(scores.mean()),
+            "score_std": float(scores.std()),
+            "mean_return": float(returns.mean()),
+            "normalised": task.reference is not None,
+            "target_return": target,
+            "episodes": episodes,
+            "env": task.name,
+            "returns": returns.tolist(),
+            "episode_seeds": seeds,
+        }
+
+    def _returns(self, pilot: Pilot, target: float, seeds: list[int]) -> np.ndarray:
+        pilot.reset(len(seeds), target)
+        returns, rewards, finished = np.zeros(len(seeds)), np.zeros(len(seeds)), np.zeros(len(seeds), bool)
+        with closing(self.task.make(len(seeds))) as env, console.progress("rollouts", self.limit) as advance:
+            observations = env.reset(seeds)
+            for step in range(self.limit):
+                observations, rewards, finished = env.step(pilot.act(observations, rewards, ~finished))
+                returns += rewards
+                advance(self.limit - step if finished.all() else 1)
+                if finished.all():
+                    break
+        return returns

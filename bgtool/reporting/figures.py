@@ -12,6 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from bgtool.envs.tasks import Task
 
 RECORDED, GENERATED = "#8a94a0", "#d9480f"
+COLOURS = {"recorded": RECORDED, "added": GENERATED}
 
 
 def _canvas(x_label: str, y_label: str, size: tuple[float, float] = (5.4, 3.4)) -> tuple[Figure, Axes]:
@@ -22,36 +23,95 @@ def _canvas(x_label: str, y_label: str, size: tuple[float, float] = (5.4, 3.4)) 
     return figure, axes
 
 
-def branches(recorded: Sequence[np.ndarray], generated: Sequence[np.ndarray], task: Task | None) -> Figure:
-    """On the maze where there is one, and otherwise on the recorded states' two leading principal components."""
-    if task is not None and task.walls is not None:
-        figure, axes = _canvas("", "", (9, 6))
-        # Maze2d's first coordinate is the row, and AntMaze's is the column.
-        order = [1, 0] if task.name.startswith("maze2d") else [0, 1]
-        for box in task.walls:
-            low, high = box[:2][order], box[2:][order]
+class View:
+    """States in two dimensions: on the maze where there is one, and otherwise on two principal components."""
+
+    def __init__(self, recorded: np.ndarray, task: Task | None) -> None:
+        self.maze = task if task is not None and task.walls is not None else None
+        self._origin, self._axes = np.zeros(recorded.shape[1]), np.eye(recorded.shape[1], 2)
+        self._labels = "state 0", "state 1"
+        if self.maze and self.maze.name.startswith("maze2d"):  # Its first coordinate is the row.
+            self._axes = self._axes[:, ::-1]
+        elif not self.maze and recorded.shape[1] > 2:
+            self._origin, std = recorded.mean(0), np.where(recorded.std(0) > 0, recorded.std(0), 1)
+            scaled = (recorded - self._origin) / std
+            self._axes = np.linalg.eigh(scaled.T @ scaled).eigenvectors[:, :-3:-1] / std[:, None]
+            self._labels = "first principal component", "second principal component"
+        low, high = self(recorded).min(0), self(recorded).max(0)
+        reach = np.maximum(high - low, 1e-6)
+        self._farthest = np.column_stack([low - reach, high + reach])
+
+    def frame(self, axes: Axes) -> None:
+        """Show all that was drawn, unless some of it is so far out that the recorded states would be a dot."""
+        axes.autoscale()
+        if not self.maze:
+            axes.set(
+                xlim=np.clip(axes.get_xlim(), *self._farthest[0]), ylim=np.clip(axes.get_ylim(), *self._farthest[1])
+            )
+
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        return (states - self._origin) @ self._axes
+
+    def canvas(self) -> tuple[Figure, Axes]:
+        if self.maze is None or self.maze.walls is None or self.maze.goal is None:
+            return _canvas(*self._labels, (9, 4.6))
+        figure, axes = _canvas("", "", (9, 5.4))
+        turn = self._axes[:2]
+        for low, high in self.maze.walls.reshape(-1, 2, 2) @ turn:
             axes.add_patch(Rectangle(low, *(high - low), color="#2f3842", linewidth=0.3))
-        if task.goal is not None:
-            axes.plot(*task.goal[order], "*", color="#ffd43b", markeredgecolor="black", markersize=18, zorder=5)
-        recorded, generated = ([path[:, order] for path in paths] for paths in (recorded, generated))
+        axes.plot(*self.maze.goal @ turn, "*", color="#ffd43b", markeredgecolor="black", markersize=12, zorder=5)
         axes.set_aspect("equal")
         axes.invert_yaxis()
         axes.set_axis_off()
-    else:
-        figure, axes = _canvas("first principal component", "second principal component", (9, 5))
-        states = np.concatenate(recorded)
-        mean, std = states.mean(0), np.where(states.std(0) > 0, states.std(0), 1)
-        components = np.linalg.svd((states - mean) / std, full_matrices=False).Vh[:2].T
-        components = np.pad(components, ((0, 0), (0, 2 - components.shape[1])))
-        recorded, generated = ([(path - mean) / std @ components for path in paths] for paths in (recorded, generated))
-    width = 1.1 if task is not None and task.walls is not None else 0.2  # A gait loops over itself many times.
+        return figure, axes
+
+
+def branches(view: View, recorded: Sequence[np.ndarray], generated: Sequence[np.ndarray]) -> Figure:
+    figure, axes = view.canvas()
+    recorded, generated = list(map(view, recorded)), list(map(view, generated))
     axes.add_collection(LineCollection(recorded, colors=RECORDED, linewidths=0.5, alpha=0.45, label="recorded"))
-    axes.add_collection(LineCollection(generated, colors=GENERATED, linewidths=width, alpha=0.75, label="generated"))
-    axes.plot(
-        *np.array([path[0] for path in generated]).T, "o", color=GENERATED, markersize=4, label="start of a branch"
-    )
-    axes.autoscale()
+    if generated:
+        width = 1.1 if view.maze else 0.2  # A gait loops over itself many times.
+        axes.add_collection(
+            LineCollection(generated, colors=GENERATED, linewidths=width, alpha=0.75, label="generated")
+        )
+        starts = np.array([path[0] for path in generated])
+        axes.plot(*starts.T, "o", color=GENERATED, markersize=4, label="start of a branch")
+    view.frame(axes)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def ends(view: View, last_states: Mapping[tuple[str, str], np.ndarray]) -> Figure:
+    """`last_states` is keyed by "recorded" or "added", and "terminals" or "timeouts"."""
+    figure, axes = view.canvas()
+    for (kind, flag), states in last_states.items():
+        if len(states):
+            colour = "#1c64b4" if (kind, flag) == ("recorded", "terminals") else COLOURS[kind]
+            marker = "x" if flag == "terminals" else "."
+            axes.plot(*view(states).T, marker, color=colour, markersize=4, alpha=0.6, label=f"{kind} {flag}")
+    view.frame(axes)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False, markerscale=2)
+    return figure
+
+
+def ranges(names: Sequence[str], spans: Mapping[str, np.ndarray]) -> Figure:
+    """Each span holds the least, 5%, 50%, 95% and the most of every column. The recorded range is drawn as 0 to 1."""
+    figure, axes = _canvas("", "", (9, 0.9 + 0.26 * len(names)))
+    low, high = spans["recorded"][[0, -1]]
+    for shift, (kind, span) in zip((-0.17, 0.17), spans.items(), strict=False):
+        least, lower, median, upper, most = (span - low) / np.where(high > low, high - low, 1)
+        places = np.arange(len(names)) + shift
+        axes.hlines(places, least, most, COLOURS[kind], linewidth=1)
+        axes.hlines(places, lower, upper, COLOURS[kind], linewidth=5, label=kind)
+        axes.plot(median, places, "|", color="black", markersize=5)
+    for edge in 0, 1:
+        axes.axvline(edge, color="black", linestyle=":", linewidth=0.7)
+    axes.set_xticks((0, 1), ("recorded least", "recorded most"))
+    labels = [f"{name}: {least:.3g} to {most:.3g}" for name, least, most in zip(names, low, high, strict=True)]
+    axes.set_yticks(range(len(names)), labels, fontsize=8)
+    axes.set(xlim=np.clip(axes.get_xlim(), -1, 2), ylim=(len(names) - 0.4, -0.6))
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
@@ -63,40 +123,14 @@ def poses(strips: Sequence[np.ndarray]) -> Figure:
     return figure
 
 
-def returns(recorded: np.ndarray, added: np.ndarray) -> Figure:
-    figure, axes = _canvas("episode return", "share of episodes")
-    edges = np.histogram_bin_edges(np.concatenate([recorded, added]), 40).tolist()
-    for values, colour, label in (recorded, RECORDED, "original"), (added, GENERATED, "added"):
-        axes.hist(values, edges, weights=np.full(len(values), 1 / len(values)), color=colour, alpha=0.75, label=label)
+def histogram(label: str, by_kind: Mapping[str, np.ndarray]) -> Figure:
+    figure, axes = _canvas(label, "share of episodes")
+    edges = np.histogram_bin_edges(np.concatenate(list(by_kind.values())), 40).tolist()
+    for kind, values in by_kind.items():
+        weights = np.full(len(values), 1 / len(values))
+        axes.hist(values, edges, weights=weights, color=COLOURS[kind], alpha=0.75, label=kind)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)
-    return figure
-
-
-def acceptance(
-    deltas: Sequence[float], candidates: Sequence[float], links: Sequence[float], used: float | None
-) -> Figure:
-    figure, axes = _canvas("δ", "share")
-    axes.plot(deltas, candidates, "o-", color=GENERATED, label="candidates accepted")
-    axes.plot(deltas, links, "o-", color=RECORDED, label="segments with a branch")
-    if used:
-        axes.axvline(used, color="black", linestyle=":", label="δ of this file")
-    axes.set(xscale="log", ylim=(0, 1.03))
-    axes.set_xticks(deltas, [f"{delta:g}" for delta in deltas])
-    axes.minorticks_off()
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(frameon=False)
-    return figure
-
-
-def errors(title: str, values: Mapping[str, float]) -> Figure:
-    figure, axes = _canvas(title, "")
-    bars = axes.barh(list(values), list(values.values()), color=GENERATED, height=0.5)
-    axes.bar_label(bars, [f"{value:.2%}" for value in values.values()], padding=4)
-    axes.margins(x=0.18)
-    axes.locator_params("x", nbins=5)
-    axes.invert_yaxis()
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 

@@ -1,0 +1,43 @@
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from bgtool.data.read import read_dataset
+
+
+@pytest.fixture
+def field(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return import_module("field")
+
+
+def test_a_new_label_redoes_the_expanded_arm_alone(field, folder, monkeypatch, capsys):
+    monkeypatch.setitem(field.CASES, "pendulum", field.CASES["pendulum"]._replace(quick_rows=1000))
+    monkeypatch.setattr(field, "QUICK", {"dt": {"episodes": 1}})
+
+    def run(*arguments):
+        assert field.main([".", "pend*", "--quick", "--preset", "smoke", *arguments]) == 0
+        out, err = capsys.readouterr()
+        return [cell.strip() for cell in out.splitlines()[2].split("|")[1:-1]], err.count("Mean return on")
+
+    plain, _ = run("--arm", "plain")
+    assert float(plain[1]) < 0
+    assert plain[2] == ""
+    both, scored = run()
+    assert (both[1], scored) == (plain[1], 1)
+    assert both[4].endswith("%")
+    assert run() == (both, 0)
+    assert run("--label", "next", "--arm", "none") == (plain, 0)
+    assert field.main([".", "hopper-medium"]) == 1
+
+
+def test_the_recipes_reach_their_goals(field, folder):
+    pytest.importorskip("gymnasium_robotics")
+    field.field_data.mountain_car(folder / "car.hdf5", 10_000, 0)
+    assert read_dataset("car.hdf5").terminals.any()
+    field.field_data.changing_goal(folder / "maze", 2000, 0)
+    maze = read_dataset("maze")
+    assert maze.episode_limit == 300
+    assert set(maze.episode_returns[:-1]) == {1}
+    assert 20 < maze.episode_lengths.mean() < 150
