@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bgtool.backends.cpu_mlp import FusedMlp
 from bgtool.backends.cpu_native import chosen_path, dense, empty, is_dense
+from bgtool.backends.cpu_networks import FusedDenoiser, FusedMlp, denoiser_layers
 from bgtool.backends.cpu_soap import FusedSoap as FusedSoap
 from bgtool.backends.neighbours import Neighbours, NeighbourSearch
 from bgtool.branches.filter import Candidates
@@ -35,6 +35,12 @@ def mlp(module: Mlp) -> Callable[[Tensor], Tensor]:
     """`module`'s forward, with gradients. Each call reads the weights afresh."""
     _require_covered(module)
     return FusedMlp(module)
+
+
+def denoiser(module: Denoiser) -> Callable[[Tensor, Tensor], Tensor]:
+    """`module`'s forward, with gradients. Each call reads the weights afresh."""
+    _require_covered(module)
+    return FusedDenoiser(module)
 
 
 def support(anchors: Tensor, radius: float) -> Callable[[Tensor], Tensor]:
@@ -83,9 +89,8 @@ def sampler(denoiser: Denoiser, sigmas: Tensor) -> Callable[[Tensor, Tensor], Te
     slots, branch = (denoiser.slots, denoiser.width), (denoiser.horizon, denoiser.channels)
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         levels = dense("the noise modulation", denoiser.noise_modulation(sigmas), (len(sigmas), *slots))
-    inner = [getattr(block, name) for block in denoiser.blocks for name in ("qkv", "mix", "up", "down")]
     kernel = chosen_path().sampler(
-        _addresses([denoiser.embed, *inner, denoiser.head]),
+        _addresses(denoiser_layers(denoiser)),
         denoiser.position.data_ptr(),
         levels.data_ptr(),
         sigmas.tolist(),

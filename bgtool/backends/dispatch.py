@@ -129,6 +129,8 @@ class Backends(Operations):
         """`model` itself, whose networks from now on run forward and backward in kernels, as its deep copies' do."""
         for mlp in _plain(model, Mlp):
             _replace_forward(mlp, self._trained("MLP step", "mlp", mlp, probes.mlp_inputs))
+        for denoiser in _plain(model, Denoiser):
+            _replace_forward(denoiser, self._trained("denoiser step", "denoiser", denoiser, probes.denoiser_inputs))
         return model
 
     def _trained(

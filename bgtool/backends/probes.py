@@ -77,6 +77,11 @@ def mlp_inputs(mlp: Mlp) -> list[Tensor]:
     return [2 * torch.randn(ROWS, mlp.inputs, device=mlp.frequencies.device)]
 
 
+def denoiser_inputs(denoiser: Denoiser) -> list[Tensor]:
+    shapes = (denoiser.horizon, denoiser.channels), (denoiser.slots, denoiser.width)
+    return [0.5 * torch.randn(FEW_ROWS, *shape) for shape in shapes]
+
+
 def check_mlp(mlp: Mlp, kernel: Network) -> None:
     (inputs,) = mlp_inputs(mlp)
     _require_close([kernel(inputs)], [copy.deepcopy(mlp).double().forward(inputs.double())])

@@ -1,6 +1,7 @@
 // What every instruction-set path offers. Arrays are dense and row-major, and the Python caller has checked them.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -33,6 +34,24 @@ struct MlpWeights {
     const float* frequencies;
     Index frequency_count, waves;
     bool norm;
+};
+
+struct DenoiserWeights {
+    std::vector<TrainedLayer> layers;  // As the sampler's.
+    Index horizon, heads;
+};
+
+template <class Element, std::size_t COUNT>
+using Inputs = std::array<Element*, COUNT>;
+
+// `memory` carries `memory_size` floats, aligned to 64 bytes, from the forward pass to the backward pass. It is null
+// where none follows, as is each gradient that isn't wanted.
+template <class Weights, std::size_t COUNT>
+struct Network {
+    Index (*memory_size)(const Weights&, Index rows);
+    void (*forward)(const Weights&, Inputs<const float, COUNT>, float* outputs, float* memory, Index rows, int threads);
+    void (*backward)(const Weights&, const float* memory, const float* d_outputs, Inputs<float, COUNT> d_inputs,
+                     Index rows, int threads);
 };
 
 struct SoapWeight {
@@ -87,11 +106,8 @@ struct Sampler {
 struct Path {
     const char* name;
     bool bf16_sampler;
-    // `memory` carries this many floats, aligned to 64 bytes, to the backward pass. It and `d_inputs` may be null.
-    Index (*mlp_memory)(const MlpWeights&, Index rows);
-    void (*mlp_forward)(const MlpWeights&, const float* inputs, float* outputs, float* memory, Index rows, int threads);
-    void (*mlp_backward)(const MlpWeights&, const float* memory, const float* d_outputs, float* d_inputs, Index rows,
-                         int threads);
+    Network<MlpWeights, 1> mlp;
+    Network<DenoiserWeights, 3> denoiser;  // Of the scaled branches, the modulation and the position table.
     void (*soap_step)(const std::vector<SoapWeight>&, SoapRates, int threads);
     Search* (*search)(const float* anchors, Index count, Index dimensions);
     Sampler* (*sampler)(const SamplerWeights&);

@@ -2,6 +2,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
+
 #include "interface.h"
 
 namespace py = pybind11;
@@ -26,9 +28,10 @@ std::vector<LinearWeights> linear_weights(const Layers& layers) {
 }
 
 using TrainedLayers = std::vector<std::tuple<Address, Address, Index, Index, Address, Address>>;
-using Network = std::tuple<TrainedLayers, Address, Address, Index>;
+using Dt = std::tuple<TrainedLayers, Address, Address, Index>;
 using Context = std::tuple<Address, Address, Address, Address, Index, Index>;
 using Mlp = std::tuple<TrainedLayers, Address, Index, Index, bool>;
+using Denoiser = std::tuple<TrainedLayers, Index, Index>;
 using SoapWeights = std::vector<std::tuple<std::array<Address, 8>, Index, Index>>;
 
 std::vector<TrainedLayer> trained_layers(const TrainedLayers& layers) {
@@ -38,9 +41,46 @@ std::vector<TrainedLayer> trained_layers(const TrainedLayers& layers) {
     return result;
 }
 
-MlpWeights mlp_weights(const Mlp& mlp) {
+MlpWeights weights_of(const Mlp& mlp) {
     const auto& [layers, frequencies, frequency_count, waves, norm] = mlp;
     return {trained_layers(layers), at(frequencies), frequency_count, waves, norm};
+}
+
+DenoiserWeights weights_of(const Denoiser& denoiser) {
+    const auto& [layers, horizon, heads] = denoiser;
+    return {trained_layers(layers), horizon, heads};
+}
+
+template <class Element, std::size_t COUNT>
+Inputs<Element, COUNT> each_at(const std::array<Address, COUNT>& addresses) {
+    Inputs<Element, COUNT> result;
+    std::ranges::transform(addresses, result.begin(), at<Element>);
+    return result;
+}
+
+template <class Described, class Weights, std::size_t COUNT>
+void bind_network(py::module_& module, const char* name) {
+    using Kernel = Network<Weights, COUNT>;
+    using Addresses = std::array<Address, COUNT>;
+    py::class_<Kernel>(module, name)
+        .def("memory", [](const Kernel& kernel, const Described& network,
+                          Index rows) { return kernel.memory_size(weights_of(network), rows); })
+        .def(
+            "forward",
+            [](const Kernel& kernel, const Described& network, Addresses inputs, Address outputs, Address memory,
+               Index rows, int threads) {
+                kernel.forward(weights_of(network), each_at<const float>(inputs), at(outputs), at(memory), rows,
+                               threads);
+            },
+            WithoutGil())
+        .def(
+            "backward",
+            [](const Kernel& kernel, const Described& network, Address memory, Address d_outputs, Addresses d_inputs,
+               Index rows, int threads) {
+                kernel.backward(weights_of(network), at(memory), at(d_outputs), each_at<float>(d_inputs), rows,
+                                threads);
+            },
+            WithoutGil());
 }
 
 std::vector<SoapWeight> soap_weights(const SoapWeights& weights) {
@@ -53,7 +93,7 @@ std::vector<SoapWeight> soap_weights(const SoapWeights& weights) {
     return result;
 }
 
-DtWeights dt_weights(const Network& network) {
+DtWeights dt_weights(const Dt& network) {
     const auto& [layers, table, table_gradient, heads] = network;
     return {trained_layers(layers), at(table), at(table_gradient), heads};
 }
@@ -85,6 +125,9 @@ std::vector<const Path*> paths() {
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
+    bind_network<Mlp, MlpWeights, 1>(module, "Mlp");
+    bind_network<Denoiser, DenoiserWeights, 3>(module, "Denoiser");
+
     py::class_<Search>(module, "Search")
         .def(
             "excess",
@@ -111,20 +154,8 @@ PYBIND11_MODULE(_cpu, module) {
     py::class_<Path>(module, "Path")
         .def_readonly("name", &Path::name)
         .def_readonly("bf16_sampler", &Path::bf16_sampler)
-        .def("mlp_memory",
-             [](const Path& path, const Mlp& mlp, Index rows) { return path.mlp_memory(mlp_weights(mlp), rows); })
-        .def(
-            "mlp_forward",
-            [](const Path& path, const Mlp& mlp, Address inputs, Address outputs, Address memory, Index rows,
-               int threads) { path.mlp_forward(mlp_weights(mlp), at(inputs), at(outputs), at(memory), rows, threads); },
-            WithoutGil())
-        .def(
-            "mlp_backward",
-            [](const Path& path, const Mlp& mlp, Address memory, Address d_outputs, Address d_inputs, Index rows,
-               int threads) {
-                path.mlp_backward(mlp_weights(mlp), at(memory), at(d_outputs), at(d_inputs), rows, threads);
-            },
-            WithoutGil())
+        .def_readonly("mlp", &Path::mlp)
+        .def_readonly("denoiser", &Path::denoiser)
         .def(
             "soap_step",
             [](const Path& path, const SoapWeights& weights, float size, float momentum, float decay, float epsilon,
@@ -150,7 +181,7 @@ PYBIND11_MODULE(_cpu, module) {
             WithoutGil())
         .def(
             "dt_gradients",
-            [](const Path& path, const Network& network, const Context& context, Address mask, double dropout,
+            [](const Path& path, const Dt& network, const Context& context, Address mask, double dropout,
                std::uint64_t seed, int threads) {
                 return path.dt_gradients(dt_weights(network), dt_context(context), at<std::uint8_t>(mask), dropout,
                                          seed, threads);
@@ -158,7 +189,7 @@ PYBIND11_MODULE(_cpu, module) {
             WithoutGil())
         .def(
             "dt_act",
-            [](const Path& path, const Network& network, const Context& context, Address actions, int threads) {
+            [](const Path& path, const Dt& network, const Context& context, Address actions, int threads) {
                 path.dt_act(dt_weights(network), dt_context(context), at(actions), threads);
             },
             WithoutGil());

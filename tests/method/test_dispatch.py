@@ -85,7 +85,7 @@ def use_everything(backends):
     random_state = torch.get_rng_state()
     backends.for_inference(denoiser)
     backends.for_training(mlp)
-    backends.sampler(denoiser, noise_levels(3))
+    backends.sampler(backends.for_training(denoiser), noise_levels(3))
     backends.dt_gradients(dt)
     backends.dt_act(dt)
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -99,7 +99,7 @@ def use_everything(backends):
         (Mlp, "forward", lambda result: result, set()),
         (Mlp, "forward", lambda result: result.tanh(), {"MLP", "MLP step"}),
         (Mlp, "forward", lambda result: (result + result.detach()) / 2, {"MLP step"}),
-        (Block, "forward", lambda result: result.relu(), {"sampler"}),
+        (Block, "forward", lambda result: result.relu(), {"sampler", "denoiser step"}),
         (CausalBlock, "forward", lambda result: result.relu(), {"DT step", "DT action"}),
         (DecisionTransformer, "loss", lambda result: result.sqrt(), {"DT step"}),
     ],

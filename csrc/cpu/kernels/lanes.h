@@ -59,11 +59,13 @@ private:
     Buffer<Vec> bias_;
 };
 
-template <class Operands>
-struct LaneLayers : std::vector<LaneLinear<Operands>> {
+template <class Linear>
+struct Layers : std::vector<Linear> {
     Index widest = 0, weights = 0;
 
-    explicit LaneLayers(const std::vector<LinearWeights>& layers) {
+    template <class Source>
+    explicit Layers(const std::vector<Source>& layers) {
+        this->reserve(layers.size());
         for (const auto& layer : layers) {
             this->emplace_back(layer);
             widest = std::max({widest, layer.inputs, layer.outputs});

@@ -1,5 +1,4 @@
-// bgtool.models.mlp.Mlp, forward and backward, with one row in each lane. The weights then enter the products as
-// scalars, so they are read where torch keeps them. A strip is STRIP rows: TILE_COLUMNS vectors for each feature.
+// bgtool.models.mlp.Mlp, forward and backward. A strip is STRIP rows: TILE_COLUMNS vectors for each feature.
 
 class LaneMlp {
 public:
@@ -12,41 +11,33 @@ public:
         for (const auto& layer : layers_) {
             kept_at_.push_back(kept_size_);
             kept_size_ += (layer.inputs + 1) * TILE_COLUMNS;
-            widest_ = std::max({widest_, layer.inputs, layer.outputs});
-            weights_ += layer.inputs * layer.outputs;
-            biases_ += layer.outputs;
         }
     }
 
     Index memory_size(Index rows) const { return ceil_divide(rows, STRIP) * kept_size_ * LANES; }
 
-    void forward(const float* inputs, float* outputs, float* memory, Index rows, int threads) const {
-        const Buffer<Vec> biases(biases_, UNSET);
-        Vec* bias = biases;
-        for (const auto& layer : layers_)
-            for (Index output = 0; output < layer.outputs; ++output) *bias++ = splat(layer.bias[output]);
-        share(ceil_divide(rows, STRIP), STRIP * weights_, threads, [&](Tasks& tasks) {
+    void forward(Inputs<const float, 1> given, float* outputs, float* memory, Index rows, int threads) const {
+        const float* inputs = given[0];
+        share(ceil_divide(rows, STRIP), STRIP * layers_.weights, threads, [&](Tasks& tasks) {
             [[maybe_unused]] const FlushDenormals flush;
-            const Buffer<Vec> unkept(memory ? 0 : kept_size_, UNSET), scratch(2 * widest_ * TILE_COLUMNS, UNSET);
+            const Buffer<Vec> unkept(memory ? 0 : kept_size_, UNSET), scratch(2 * layers_.widest * TILE_COLUMNS, UNSET);
             for (Index strip; tasks.claim(strip);)
                 forward_strip(inputs + strip * STRIP * inputs_, outputs + strip * STRIP * outputs_,
-                              std::min(STRIP, rows - strip * STRIP), biases,
+                              std::min(STRIP, rows - strip * STRIP),
                               memory ? reinterpret_cast<Vec*>(memory) + strip * kept_size_ : unkept, scratch);
         });
     }
 
-    // Blocks of rows add to a layer's gradient in turn, so the sum is the same for any number of threads.
-    void backward(const float* memory, const float* d_outputs, float* d_inputs, Index rows, int threads) const {
-        std::vector<Turns> turns(layers_.size());
-        share(ceil_divide(rows, BLOCK), 2 * BLOCK * weights_, threads, [&](Tasks& tasks) {
+    void backward(const float* memory, const float* d_outputs, Inputs<float, 1> d_given, Index rows, int threads) const {
+        float* d_inputs = d_given[0];
+        share(ceil_divide(rows, BLOCK), 2 * BLOCK * layers_.weights, threads, [&](Tasks& tasks) {
             [[maybe_unused]] const FlushDenormals flush;
-            const Workspace work(widest_);
+            const Workspace work(layers_.widest);
             for (Index number; tasks.claim(number);) {
                 const Index row = number * BLOCK;
                 const Block block{number, std::min(BLOCK, rows - row),
                                   reinterpret_cast<const Vec*>(memory) + row / STRIP * kept_size_};
-                backward_block(block, d_outputs + row * outputs_, d_inputs ? d_inputs + row * inputs_ : nullptr, work,
-                               turns.data());
+                backward_block(block, d_outputs + row * outputs_, d_inputs ? d_inputs + row * inputs_ : nullptr, work);
             }
         });
     }
@@ -84,8 +75,7 @@ private:
     }
 
     // `kept` gets each layer's input before its SiLU, followed by the norm's inverse deviation.
-    void forward_strip(const float* inputs, float* outputs, Index rows, const Vec* bias, Vec* kept,
-                       Vec* scratch) const {
+    void forward_strip(const float* inputs, float* outputs, Index rows, Vec* kept, Vec* scratch) const {
         load_strip(inputs, rows, inputs_, {kept, TILE_COLUMNS});
         for_each_angle([&](Index input, Index sine, Index cosine, float frequency) {
             sine_and_cosine(kept[input] * frequency, kept[sine], kept[cosine]);
@@ -94,20 +84,17 @@ private:
         for (Index at = 0;; ++at) {
             const auto& layer = layers_[at];
             const bool last = at + 1 == std::ssize(layers_);
-            Vec* const sums = last ? scratch + widest_ * TILE_COLUMNS : kept + kept_at_[at + 1];
-            Product<float, Vec>{
-                {layer.weight, layer.inputs}, {features, TILE_COLUMNS}, {sums, TILE_COLUMNS}, {bias, 1, 0}}
-                .compute(layer.outputs, TILE_COLUMNS, layer.inputs);
+            Vec* const sums = last ? scratch + layers_.widest * TILE_COLUMNS : kept + kept_at_[at + 1];
+            layer.forward({features, TILE_COLUMNS}, {sums, TILE_COLUMNS}, TILE_COLUMNS);
             if (last) return store_strip(sums, rows, outputs_, outputs);
-            if (source_.norm) normalise(sums, layer.outputs);
+            for (Index column = 0; source_.norm && column < TILE_COLUMNS; ++column)
+                normalise_column(sums + column, sums + column, layer.outputs, TILE_COLUMNS);
             apply_silu(sums, scratch, layer.outputs * TILE_COLUMNS);
             features = scratch;
-            bias += layer.outputs;
         }
     }
 
-    void backward_block(Block block, const float* d_outputs, float* d_inputs, const Workspace& work,
-                        Turns* turns) const {
+    void backward_block(Block block, const float* d_outputs, float* d_inputs, const Workspace& work) const {
         const Index strips = ceil_divide(block.rows, STRIP);
         const auto rows_in = [&](Index strip) { return std::min(STRIP, block.rows - strip * STRIP); };
         const Rows activations{work.activations, BLOCK_STEP};
@@ -121,10 +108,7 @@ private:
                 const Index column = strip * TILE_COLUMNS;
                 const Vec* kept = block.kept + strip * kept_size_ + kept_at_[at];
                 if (at > 0 || d_inputs)
-                    Product<float, Vec>{{layer.weight, 1, layer.inputs},
-                                        d_sums.from(0, column),
-                                        {work.d_strip, TILE_COLUMNS}}
-                        .compute(layer.inputs, TILE_COLUMNS, layer.outputs);
+                    layer.input_gradient(d_sums.from(0, column), {work.d_strip, TILE_COLUMNS}, TILE_COLUMNS);
                 if (at > 0) {
                     activation_backward(kept, layer.inputs, work, activations.from(0, column),
                                         d_earlier.from(0, column));
@@ -134,21 +118,7 @@ private:
                 for (Index feature = 0; layer.weight_gradient && feature < layer.inputs; ++feature)
                     std::copy_n(kept + feature * TILE_COLUMNS, TILE_COLUMNS, activations[feature] + column);
             }
-            if (!layer.weight_gradient) continue;
-            turns[at].wait_for(block.number);
-            add_gradient(layer, block, d_sums, activations, work.product);
-            turns[at].pass();
-        }
-    }
-
-    static void add_gradient(const TrainedLayer& layer, Block block, Rows d_sums, Rows activations,
-                             const DenseProduct& product) {
-        const bool first = block.number == 0;
-        product.compute(scalars(d_sums), scalars(activations).transposed(), {layer.weight_gradient, layer.inputs},
-                        {layer.outputs, layer.inputs, block.rows}, first ? 0 : 1);
-        for (Index output = 0; output < layer.outputs; ++output) {
-            const float sum = total(sum_of(vectors_for(block.rows), [=](Index at) { return d_sums[output][at]; }));
-            layer.bias_gradient[output] = first ? sum : layer.bias_gradient[output] + sum;
+            layer.add_gradient(block.number, d_sums, activations, block.rows, work.product);
         }
     }
 
@@ -169,53 +139,25 @@ private:
         store_strip(d, rows, inputs_, d_inputs);
     }
 
-    static void normalise(Vec* strip, Index size) {
-        for (Vec* column = strip; column < strip + TILE_COLUMNS; ++column) {
-            const Moments moments(column, size, TILE_COLUMNS);
-            for (Index at = 0; at < size * TILE_COLUMNS; at += TILE_COLUMNS) column[at] = moments.normalise(column[at]);
-            column[size * TILE_COLUMNS] = moments.inverse_deviation;
-        }
-    }
-
     // From the activations' gradient in `work.d_strip`. They are computed again, which is cheaper than keeping them.
     void activation_backward(const Vec* kept, Index size, const Workspace& work, Rows activations, Rows d_sums) const {
         const Grid<const Vec> units{kept, TILE_COLUMNS}, sigmoids{work.sigmoids, TILE_COLUMNS};
         const Rows d_activations{work.d_strip, TILE_COLUMNS};
         apply_sigmoid(kept, work.sigmoids, size * TILE_COLUMNS);
-        Vec sum[TILE_COLUMNS]{}, along[TILE_COLUMNS]{};
         for (Index feature = 0; feature < size; ++feature)
             for (Index column = 0; column < TILE_COLUMNS; ++column) {
-                const Vec unit = units[feature][column], sigmoid = sigmoids[feature][column];
-                const Vec activation = activations[feature][column] = unit * sigmoid;
-                const Vec d_unit = d_activations[feature][column] * fma(activation, 1.f - sigmoid, sigmoid);
-                d_sums[feature][column] = d_unit;
-                sum[column] += d_unit;
-                along[column] = fma(d_unit, unit, along[column]);
+                const Vec sigmoid = sigmoids[feature][column];
+                const Vec activation = activations[feature][column] = units[feature][column] * sigmoid;
+                d_sums[feature][column] = d_activations[feature][column] * silu_slope(activation, sigmoid);
             }
-        for (Index column = 0; source_.norm && column < TILE_COLUMNS; ++column) {
-            const Vec mean = sum[column] / float(size), projection = along[column] / float(size);
-            const Vec scale = units[size][column];
-            for (Index feature = 0; feature < size; ++feature)
-                d_sums[feature][column] =
-                    (d_sums[feature][column] - fma(units[feature][column], projection, mean)) * scale;
-        }
+        for (Index column = 0; source_.norm && column < TILE_COLUMNS; ++column)
+            norm_backward(units.from(0, column), d_sums.from(0, column), size,
+                          [=](Index feature, Vec d_sum) { d_sums[feature][column] = d_sum; });
     }
 
     const MlpWeights& source_;
-    const std::vector<TrainedLayer>& layers_;
+    const LiveLayers layers_;
     const Index angles_, inputs_, outputs_;
     std::vector<Index> kept_at_;
-    Index kept_size_ = 0, widest_ = 0, weights_ = 0, biases_ = 0;
+    Index kept_size_ = 0;
 };
-
-inline Index mlp_memory(const MlpWeights& weights, Index rows) { return LaneMlp(weights).memory_size(rows); }
-
-inline void mlp_forward(const MlpWeights& weights, const float* inputs, float* outputs, float* memory, Index rows,
-                        int threads) {
-    LaneMlp(weights).forward(inputs, outputs, memory, rows, threads);
-}
-
-inline void mlp_backward(const MlpWeights& weights, const float* memory, const float* d_outputs, float* d_inputs,
-                         Index rows, int threads) {
-    LaneMlp(weights).backward(memory, d_outputs, d_inputs, rows, threads);
-}

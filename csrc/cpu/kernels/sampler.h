@@ -1,7 +1,7 @@
 // bgtool.branches.sampler.heun_sample with the denoiser fused in. A tile is one branch in each lane and one column for
 // each token, and it stays in cache from the noise to the finished branch.
 
-class HeunSampler final : public Sampler {
+class HeunSampler final : public Sampler, DenoiserParts {
 public:
     explicit HeunSampler(const SamplerWeights& source)
         : layers_(source.layers),
@@ -37,10 +37,6 @@ public:
     }
 
 private:
-    enum Layer : Index { QKV, MIX, UP, DOWN, BLOCK_LAYERS };
-    enum BlockSlot : Index { SHIFT, SCALE, GATE, MLP_SHIFT, MLP_SCALE, MLP_GATE, BLOCK_SLOTS };
-    enum OuterSlot : Index { OFFSET, HEAD_SHIFT, HEAD_SCALE, OUTER_SLOTS };
-
     struct Tile {
         Buffer<Vec> condition, slots;                          // The modulation without and with the noise level's.
         Buffer<Vec> sample, trial, first_slope, second_slope;  // horizon × channels
@@ -141,30 +137,9 @@ private:
 
     void attend(const Tile& tile) const {
         const Index head_size = width_ / heads_;
-        const Grid<const Vec> qkv{tile.qkv, 3 * width_};
-        const Grid<Vec> scores{tile.scores, 1, horizon_};  // key × query
-        for (Index start = 0; start < width_; start += head_size) {
-            const auto queries = qkv.from(0, start), keys = qkv.from(0, width_ + start);
-            const auto values = qkv.from(0, 2 * width_ + start);
-            Product<Vec, Vec>{keys, queries.transposed(), scores}.compute(horizon_, horizon_, head_size);
-            softmax(tile.scores, horizon_, float(1 / std::sqrt(double(head_size))));
-            Product<Vec, Vec>{values.transposed(), scores, {tile.attended + start, 1, width_}}.compute(
-                head_size, horizon_, horizon_);
-        }
-    }
-
-    // Of each of `size` columns of `size` scores.
-    static void softmax(Vec* scores, Index size, float scale) {
-        for (Vec* column = scores; column < scores + size * size; column += size) {
-            Vec highest = column[0];
-            for (Index key = 1; key < size; ++key) highest = at_least(highest, column[key]);
-            for (Index key = 0; key < size; ++key) column[key] -= highest;
-        }
-        apply_exp(scores, size * size, scale);
-        for (Vec* column = scores; column < scores + size * size; column += size) {
-            const Vec share = 1.f / sum_of(size, [=](Index key) { return column[key]; });
-            for (Index key = 0; key < size; ++key) column[key] *= share;
-        }
+        for (Index start = 0; start < width_; start += head_size)
+            attend_head({tile.qkv + start, 1, 3 * width_}, width_, head_size, horizon_, tile.scores,
+                        {tile.attended + start, 1, width_});
     }
 
     void modulate(const Vec* tokens, Index count, const Vec* shift, const Vec* scale, Vec* result) const {
@@ -189,7 +164,7 @@ private:
         return tile.slots + (block * BLOCK_SLOTS + which) * width_;
     }
 
-    const LaneLayers<SamplerOperands> layers_;
+    const Layers<LaneLinear<SamplerOperands>> layers_;
     const std::vector<float> sigmas_;
     const Index horizon_, heads_, width_, channels_, depth_, modulation_size_;
     const std::vector<float> position_, level_modulation_;

@@ -7,7 +7,10 @@
 #include "simd/dense.h"
 
 #include "kernels/lanes.h"
+#include "kernels/live.h"
 #include "kernels/mlp.h"
+#include "kernels/denoiser_parts.h"
+#include "kernels/denoiser.h"
 #include "kernels/sampler.h"
 #include "kernels/search.h"
 #include "kernels/filter.h"
@@ -25,12 +28,26 @@ Interface* create(Arguments... arguments) {
     return new Kernel(arguments...);
 }
 
+template <class Kernel, class Weights>
+Index memory_size(const Weights& weights, Index rows) {
+    return Kernel(weights).memory_size(rows);
+}
+
+template <class Kernel, class Weights, class... Arguments>
+void forward(const Weights& weights, Arguments... arguments) {
+    Kernel(weights).forward(arguments...);
+}
+
+template <class Kernel, class Weights, class... Arguments>
+void backward(const Weights& weights, Arguments... arguments) {
+    Kernel(weights).backward(arguments...);
+}
+
 constinit const Path path{
     NAME,
     !std::is_same_v<SamplerOperands, Fp32Operands>,
-    mlp_memory,
-    mlp_forward,
-    mlp_backward,
+    {memory_size<LaneMlp>, forward<LaneMlp>, backward<LaneMlp>},
+    {memory_size<LaneDenoiser>, forward<LaneDenoiser>, backward<LaneDenoiser>},
     soap_step,
     create<Search, BoxTree>,
     create<Sampler, HeunSampler>,
