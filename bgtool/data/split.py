@@ -61,7 +61,7 @@ def split_rows(columns: Columns, first_rules: bool = False) -> Split:
     return Split(
         continues=np.append(~(jumps | late_goals | stale | terminals[:-1]), False),
         modelled=np.append(True, ~(onto_repeat | terminal_repeats)) & np.append(~late_goals, True),
-        resets=np.flatnonzero(np.append(True, jumps | late_goals)),
+        resets=np.flatnonzero(np.append(True, jumps)),
         unflagged=unflagged,
         repeats=np.append(False, onto_repeat),
         notes=notes,
@@ -96,11 +96,11 @@ def _stale_repeats(observations: np.ndarray, flagged: np.ndarray) -> np.ndarray:
 
 def _late_goals(observations: np.ndarray, flagged: np.ndarray, broken: np.ndarray) -> np.ndarray:
     """First steps on which a column changes that changes on no other step, like a goal that is redrawn on arrival."""
-    first = np.append(False, flagged & ~broken)[:-1] & ~flagged & ~broken
+    first = np.append(False, flagged & ~broken)[:-1] & ~broken
     steps = np.flatnonzero(first)
     if len(steps) < FEWEST_STEPS:
         return np.zeros_like(first)
-    others = sample_steps(~(first | broken), observations.shape[1], np.random.default_rng(0))
+    others = sample_steps(~(first | flagged | broken), observations.shape[1], np.random.default_rng(0))
     changes = observations[steps] != observations[steps + 1]
     goals = (changes.mean(0) > 0.5) & (observations[others] == observations[others + 1]).all(0)
     first[steps] = changes[:, goals].any(1)

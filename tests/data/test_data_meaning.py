@@ -115,11 +115,12 @@ def test_a_swinging_body_that_hits_a_wall_is_not_reset(order, bounce):
 
 
 def test_a_goal_that_is_redrawn_a_step_after_each_flag_stays_constant_in_every_window():
-    arrays = without(ball(1000, timeouts=range(49, 1000, 50)), "next_observations")
-    goals = np.maximum(np.arange(1000) - 1, 0) // 50
+    arrays = without(ball(1000, timeouts=[*range(49, 1000, 50), 500]), "next_observations")
+    goals = np.append([0, 0], arrays["timeouts"].cumsum()[:-2])
     dataset = read_dataset(arrays | {"observations": np.c_[arrays["observations"], goals]})
     assert not np.diff(goals)[dataset.continues[:-1]].any() and not dataset.problems
-    assert np.flatnonzero(~dataset.modelled).tolist() == list(range(50, 1000, 50))
+    assert np.flatnonzero(~dataset.modelled).tolist() == sorted([*range(50, 1000, 50), 501])
+    assert dataset.resets.tolist() == [0]
 
 
 @pytest.mark.parametrize("flag", ["terminals", "timeouts", None])
