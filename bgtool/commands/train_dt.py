@@ -5,7 +5,8 @@ from pathlib import Path
 
 from bgtool import console
 from bgtool.config import Config, read_settings
-from bgtool.data.read import fingerprint, read_dataset
+from bgtool.data.read import fingerprint
+from bgtool.data.sources import Source
 from bgtool.envs import environment
 from bgtool.evaluation.policies import recommended, train_policies
 from bgtool.evaluation.rollouts import Arena
@@ -13,12 +14,13 @@ from bgtool.hashing import digest
 from bgtool.runs import store
 from bgtool.runs.policy import StoredPolicy, describe_policy
 from bgtool.runs.store import Record
+from bgtool.stages.reading import open_dataset
 from bgtool.stages.setup import ConfigSource, configure, within_gpu_memory
 from bgtool.tensors import save_tensors
 
 
 def train_dt(
-    data: Path | str | None = None,
+    data: Source | None = None,
     out: Path | str | None = None,
     *,
     env: str | None = None,
@@ -26,6 +28,7 @@ def train_dt(
     return_scale: float | None = None,
     episodes: int | None = None,
     episode_limit: int | None = None,
+    alignment: str | None = None,
     preset: str | None = None,
     seed: int | None = None,
     device: str | None = None,
@@ -36,7 +39,8 @@ def train_dt(
     dt_flags = {"target_return": target_return, "return_scale": return_scale, "episodes": episodes}
     flags = {"env": env, "episode_limit": episode_limit, "preset": preset, "seed": seed, "dt": dt_flags}
     settings, backends = configure(device, config, flags)
-    dataset = read_dataset(store.latest("expansion") if data is None else data)
+    data = store.latest("expansion") if data is None else data
+    dataset = open_dataset(data, settings.env, settings.episode_limit, alignment)
     task = environment.find_task(dataset, settings.env)
     limit = environment.episode_limit(dataset, settings.env, settings.episode_limit, task)
     arena = task and Arena.for_data(dataset, task, limit)
