@@ -28,7 +28,7 @@ from bgtool.evaluation.comparison import best_plain, percent, score_text, summar
 from bgtool.evaluation.study import Study
 from bgtool.files import exclusive, write_json
 from bgtool.hashing import digest
-from bgtool.stages.fitting import read_unexpanded
+from bgtool.stages.reading import open_dataset
 from bgtool.stages.setup import configure
 
 QUICK = {"dt": {"steps": 2500, "episodes": 30}}
@@ -116,7 +116,7 @@ class Benchmark:
             return
         case, began = (EXTRA_CASES | CASES)[name], time.monotonic()
         console.note(f"=== {name}: {arm}")
-        dataset = read_unexpanded(self.data(name, case), False)
+        dataset = open_dataset(self.data(name, case), case.env, None, None)
         if (task := environment.find_task(dataset, case.env)) is None:
             raise bgtool.BgtoolError(f"The env of {name} is not available.")
         limit = environment.episode_limit(dataset, case.env, None, task)

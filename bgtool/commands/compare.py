@@ -39,7 +39,7 @@ def compare(
     Each finished trial is kept in `out`, so a rerun, even with more seeds or ablations, does only what is missing.
     Scores are taken again if the env has changed, and `force` discards all the trials.
     """
-    ablations = [ablations] if isinstance(ablations, str) else list(ablations if ablations is not None else ())
+    ablations = ablations or ()
     if unknown := sorted(set(ablations) - set(ABLATIONS)):
         raise BgtoolError(f"Unknown ablation {unknown[0]!r}. Choose from {', '.join(ABLATIONS)}.")
     if seeds < 1:

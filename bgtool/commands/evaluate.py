@@ -1,13 +1,10 @@
 """`eval`: score a stored policy again."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from bgtool import console
-from bgtool.data.read import fingerprint, read_dataset
+from bgtool.data.reference import reopen_source
 from bgtool.envs import environment
 from bgtool.envs.tasks import Task, resolve_task
 from bgtool.errors import BgtoolError
@@ -33,7 +30,7 @@ def evaluate(
     stored = StoredPolicy.open(policy)
     flags = {"seed": seed, "episode_limit": episode_limit, "dt": {"episodes": episodes}}
     settings, backends = configure(device, None, flags, stored.settings)
-    targets = [checked_target(each) for each in np.ravel([] if target_returns is None else target_returns)]
+    targets = [checked_target(each) for each in target_returns or ()]
     keys = stored.manifest["observation_keys"]
     task = resolve_task(env, keys) if env else environment.stored_task(stored.manifest["env"], keys)
     if task is None:
@@ -41,7 +38,7 @@ def evaluate(
     loaded = stored.weights(backends)
     environment.check_sizes(task, loaded.state_size, loaded.action_size, stored.folder)
     limit = settings.episode_limit or (env and task.limit) or stored.manifest["episode_limit"]
-    arena = _arena(stored, loaded, task, limit)
+    arena = _arena(stored, loaded, task, limit, bool(env))
     scores = [
         arena.score(loaded, target, settings.dt.episodes, settings.seed, backends)
         for target in targets or [stored.target_return]
@@ -49,16 +46,18 @@ def evaluate(
     return {"policy": str(stored.folder), **scores[0], "scores": scores, "backends": backends.report()}
 
 
-def _arena(stored: StoredPolicy, policy: Policy, task: Task, limit: int) -> Arena:
-    """In an env that `train-dt` didn't see, the rewards' units come from the policy's data, if that is still there."""
+def _arena(stored: StoredPolicy, policy: Policy, task: Task, limit: int, is_named: bool) -> Arena:
+    """An env that is named now may pay otherwise than `train-dt` saw, so it is compared with the policy's data."""
     facts = stored.manifest
-    if "dataset" in facts and (task.name != facts["env"] or "reward_scale" not in facts):
-        dataset = None
-        with suppress(BgtoolError):
-            dataset = read_dataset(facts["dataset"])
-        if dataset and fingerprint(dataset) == facts["dataset_fingerprint"]:
+    has_units = task.name == facts["env"] and "reward_scale" in facts
+    if "dataset" in facts and (is_named or not has_units):
+        try:
+            dataset = reopen_source(facts["dataset"], stored.folder)
+        except BgtoolError:
+            if not has_units:
+                console.note(f"The policy's data is not at hand, so its rewards were not compared with {task.name}'s.")
+        else:
             return Arena.for_data(dataset, task, limit)
-        console.note(f"The policy's data is no longer at hand, so its rewards were not compared with {task.name}'s.")
     arena = Arena(task, limit, stored.reward_units)
     centre, reach = policy.action_centre.cpu().numpy(), policy.action_reach.cpu().numpy()
     arena.check_actions(centre - reach, centre + reach)

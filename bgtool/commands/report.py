@@ -96,8 +96,8 @@ def _sample(run: Run, backends: Backends) -> Dataset:
 def _check_policy(policy: StoredPolicy, run: Run, original: Dataset) -> None:
     """It must have learned from the run's dataset, or from some expansion of it."""
     facts, ours = policy.manifest, (run.manifest["dataset"]["fingerprint"], fingerprint(original))
-    if "source_fingerprint" in facts:
-        belongs = facts["source_fingerprint"] in ours
+    if "dataset" in facts:
+        belongs = facts["dataset"]["fingerprint"] in ours
     else:  # Formats 1 and 2 don't say what an expansion was made from.
         belongs = facts["dataset_fingerprint"] in ours or facts["env"] == run.manifest["env"]
     if not belongs:

@@ -6,6 +6,7 @@ from pathlib import Path
 from bgtool import console
 from bgtool.config import Config, read_settings
 from bgtool.data.read import fingerprint
+from bgtool.data.reference import describe_source
 from bgtool.data.sources import Source
 from bgtool.envs import environment
 from bgtool.evaluation.policies import recommended, train_policies
@@ -53,17 +54,17 @@ def train_dt(
         "dataset_fingerprint": fingerprint(dataset),
     }
     identity = digest(facts, (trained_by, settings.seed, settings.kernels), backends.device.type)
+    folder = store.default_folder(dataset.path, "dt", identity) if out is None else Path(out)
+    source = dataset.provenance.get("source_fingerprint", facts["dataset_fingerprint"])
     facts |= {
         "observation_keys": list(dataset.observation_keys or (task.observation_keys if task else ())),
-        "dataset": str(dataset.path.resolve()),
-        "source_fingerprint": dataset.provenance.get("source_fingerprint", facts["dataset_fingerprint"]),
+        "dataset": describe_source(dataset, source, folder),  # Its fingerprint leaves out any added rows.
         "target_return": target,
         "return_scale": scale,
     }
     if arena:
         facts |= {"reward_scale": arena.units.scale, "reward_shift": arena.units.shift}
         facts["action_bounds"] = arena.action_bounds.tolist()
-    folder = store.default_folder(dataset.path, "dt", identity) if out is None else Path(out)
     if store.is_done(folder, "policy", identity, force, dataset.path):
         _bring_up_to_date(StoredPolicy.open(folder), settings, facts)
     else:
