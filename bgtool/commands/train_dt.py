@@ -55,7 +55,7 @@ def train_dt(
     }
     identity = digest(facts, (trained_by, settings.seed, settings.kernels), backends.device.type)
     folder = store.default_folder(dataset.path, "dt", identity) if out is None else Path(out)
-    source = dataset.provenance.get("source_fingerprint", facts["dataset_fingerprint"])
+    source = dataset.provenance.get("source_fingerprint") or facts["dataset_fingerprint"]
     facts |= {
         "observation_keys": list(dataset.observation_keys or (task.observation_keys if task else ())),
         "dataset": describe_source(dataset, source, folder),  # Its fingerprint leaves out any added rows.
