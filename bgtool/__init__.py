@@ -1,6 +1,6 @@
 """Expand offline RL datasets with diffusion-generated branches.
 
-Each function does what the command of the same name does, and returns that command's record.
+Each function but `load_policy` does what the command of the same name does, and returns that command's record.
 """
 
 import os
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from bgtool.commands.relabel import relabel
     from bgtool.commands.report import report
     from bgtool.commands.train_dt import train_dt
+    from bgtool.evaluation.loading import load_policy
 
 # After each operation torch's OpenMP threads spin for milliseconds, on the cores that the C++ kernels need next.
 # This is read when torch loads.
@@ -42,13 +43,15 @@ __all__ = [
     "export",
     "fit",
     "inspect",
+    "load_policy",
     "relabel",
     "report",
     "train_dt",
 ]
 
 # Imported on first use, so that `--help` and `inspect` never wait for torch.
-_HOMES = {name: f"commands.{name}" for name in __all__[1:]} | {"bench": "benchmarking.suite"}
+_HOMES = {name: f"commands.{name}" for name in __all__[1:]}
+_HOMES |= {"bench": "benchmarking.suite", "load_policy": "evaluation.loading"}
 
 
 @cache

@@ -156,6 +156,7 @@ def compare(
     device: o.Device = None,
     config: o.ConfigFile = None,
     overrides: o.Set = None,
+    force: Annotated[bool, Option("--force", help="Discard the kept trials and run them again.")] = False,
     json: o.Json = False,
 ) -> None:
     """Score plain against expanded data, over seeds."""
@@ -200,6 +201,7 @@ def report(
     out: Annotated[Path, Option(metavar="FILE", help="The page to write.")] = Path("report.html"),
     data: Annotated[Path | None, Option(metavar="FILE", help="An expansion of the run. Default: its latest.")] = None,
     policy: Annotated[Path | None, Option(metavar="DIR", help="Also plot this policy's learning curve.")] = None,
+    env: o.Env = None,
     device: o.Device = None,
     force: o.Force = False,
     json: o.Json = False,
@@ -229,19 +231,19 @@ def collect(
     out: Annotated[Path, Option(metavar="FILE", help="The HDF5 or .npz file to write.")],
     rows: Annotated[int | None, Option(min=1, help="Default: as many as D4RL's file has.")] = None,
     policies: Annotated[
-        list[Path] | None, Option("--policy", metavar="FILE", help="Actor weights; repeat for a mixture.")
+        list[Path] | None, Option("--policy", metavar="FILE", help="Actor weights, or random; repeat for a mixture.")
     ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     force: o.Force = False,
     json: o.Json = False,
 ) -> None:
-    """Make a dataset with D4RL's recipe."""
+    """Make a dataset with D4RL's or OGBench's recipe."""
     _call("collect", locals())
 
 
 @app.command()
 def download(
-    task: Annotated[str, Argument(help="One of the paper's 16 tasks, or a Minari id.")],
+    task: Annotated[str, Argument(help="A D4RL task such as hopper-medium, or a Minari id.")],
     out: Annotated[Path | None, Option(metavar="PATH", help="Default: TASK.hdf5, or Minari's own folder.")] = None,
     mirror: Annotated[str | None, Option(metavar="URL", help="Another server with the same paths.")] = None,
     force: o.Force = False,

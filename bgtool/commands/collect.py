@@ -21,7 +21,7 @@ def collect(
     seed: int = 0,
     force: bool = False,
 ) -> Record:
-    """Make a dataset with D4RL's recipe. Tasks other than Maze2d need actor weights."""
+    """Make a dataset with D4RL's or OGBench's recipe. Tasks but the point mazes need actor weights, or `random`."""
     out, actors = Path(out), [Path(policy) for policy in policies or ()]
     resolved = resolve_task(task)
     check_output_file(out, force, *actors, *([Path(task)] if environment.is_layout_file(task) else []))

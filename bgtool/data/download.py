@@ -1,6 +1,7 @@
 """Fetch D4RL's published files and Minari's datasets."""
 
 import json
+import re
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
@@ -11,23 +12,17 @@ import h5py
 from bgtool import console
 from bgtool.data.minari_source import MAIN_FILE, METADATA_FILE, MINARI_ID, dataset_folder, local_folder
 from bgtool.data.sink import writing
+from bgtool.data.stock_names import STEMS
 from bgtool.errors import BgtoolError
 from bgtool.files import HDF5_SUFFIXES, check_output, check_suffix
 
 D4RL_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/"
 MINARI_URL = "https://huggingface.co/datasets/farama-minari/"
-_ANTMAZE = "ant_maze_v2/Ant_maze_{}_noisy_multistart_{}_multigoal_{}_sparse_fixed.hdf5"
-D4RL_FILES: dict[str, str] = {
-    **{f"maze2d-{maze}": f"maze2d/maze2d-{maze}-sparse-v1.hdf5" for maze in ("umaze", "medium", "large")},
-    "antmaze-umaze": _ANTMAZE.format("u-maze", False, False),
-    "antmaze-umaze-diverse": _ANTMAZE.format("u-maze", True, True),
-    "antmaze-medium-play": _ANTMAZE.format("big-maze", True, False),
-    "antmaze-medium-diverse": _ANTMAZE.format("big-maze", True, True),
-    **{
-        f"{body}-{quality}": f"gym_mujoco_v2/{body}_{quality.replace('-', '_')}-v2.hdf5"
-        for body in ("halfcheetah", "hopper", "walker2d")
-        for quality in ("medium", "medium-replay", "medium-expert")
-    },
+_FOLDERS = {"maze2d": "maze2d", "antmaze": "ant_maze_v2"}
+D4RL_FILES = {
+    task: f"{_FOLDERS.get(task.partition('-')[0], 'gym_mujoco_v2')}/{stems[max(stems)]}.hdf5"
+    for task, stems in STEMS.items()
+    if not re.search(r"dense|random|(?<!medium)-expert", task)
 }
 _TIMEOUT_SECONDS = 60
 _BLOCK_BYTES = 1 << 20

@@ -30,7 +30,8 @@ def _antmaze_stems(maze: str, maze_in_v1: str, starts: bool, goals: bool) -> dic
     return {0: stem.format(maze), 1: stem.format(maze_in_v1), 2: f"{stem.format(maze)}_fixed"}
 
 
-_STEMS = {
+# For each task, its file's stem in each version.
+STEMS = {
     **{f"maze2d-{maze}": {1: f"maze2d-{maze}-sparse-v1"} for maze in ("umaze", "medium", "large")},
     **{f"maze2d-{maze}-dense": {1: f"maze2d-{maze}-dense-v1"} for maze in ("umaze", "medium", "large")},
     **{f"antmaze-{name}": _antmaze_stems(*parts) for name, parts in _ANTMAZES.items()},
@@ -43,9 +44,9 @@ def stock_file(task: str, *hints: str | None) -> tuple[str, str] | None:
 
     A hint is an env's id or a file's name.
     """
-    if task not in _STEMS:
+    if task not in STEMS:
         return None
-    stems = _STEMS[task]
+    stems = STEMS[task]
     named = {stem.lower(): version for version, stem in stems.items()}
     version = max(stems)
     for hint in (PurePath(hint).stem.lower() for hint in hints if hint):

@@ -53,7 +53,7 @@ def body(tmp_path):
 
 
 def test_the_papers_sixteen_files():
-    assert len(set(D4RL_FILES.values())) == 16
+    assert len(set(D4RL_FILES.values())) == 18
     assert D4RL_FILES["hopper-medium-replay"] == "gym_mujoco_v2/hopper_medium_replay-v2.hdf5"
     assert D4RL_FILES["antmaze-medium-play"].endswith(
         "big-maze_noisy_multistart_True_multigoal_False_sparse_fixed.hdf5"
