@@ -1,5 +1,6 @@
 """Sharing work among the processes that `torchrun` starts. They must all see one file system."""
 
+import atexit
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -25,6 +26,12 @@ def own_gpu() -> str | None:
     return None
 
 
+def _leave() -> None:
+    """The group's threads would otherwise outlive the interpreter, and now and then abort the process."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
 class Ranks:
     """All launched processes, or with `alone` just this one."""
 
@@ -33,6 +40,7 @@ class Ranks:
         if is_launched() and not alone:
             if not dist.is_initialized():
                 dist.init_process_group("gloo", timeout=LONGEST_WAIT)  # Only small messages pass; tensors go by file.
+                atexit.register(_leave)
             self.number, self.count = dist.get_rank(), dist.get_world_size()
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:

@@ -99,7 +99,7 @@ class Backends(Operations):
             "filter",
             super().filter(),
             lambda: self._module.filter_branches,
-            [("CUDA", lambda: self._module.filter_branches)],
+            [("CUDA", lambda: self._module.built_filter())],
             partial(probes.check_filter, self.device, super().filter()),
         )
 

@@ -5,15 +5,15 @@ Build each from a module that is trained and on its device, and again if its wei
 
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor, nn
 
 from bgtool.branches.filter import Candidates
+from bgtool.branches.operations import Filter, Sampler
 from bgtool.models.denoiser import Denoiser
 from bgtool.models.mlp import Mlp
-
-Sampler = Callable[[Tensor, Tensor], Tensor]
 
 
 def covers(module: nn.Module) -> bool:
@@ -50,6 +50,12 @@ def support(anchors: Tensor, radius: float) -> Callable[[Tensor], Tensor]:
     from bgtool.kernels.support import FusedSupport
 
     return FusedSupport(anchors, radius)
+
+
+def built_filter() -> Filter:
+    if not find_spec("bgtool._cuda"):
+        raise ImportError("bgtool was installed without nvcc 11.8 or later. The results are the same without it.")
+    return filter_branches
 
 
 def filter_branches(candidates: Candidates, gamma: float, delta: float) -> tuple[Tensor, Tensor]:

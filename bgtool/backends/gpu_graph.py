@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from bgtool.training.graphs import capturing
+
 SMALLEST_BUCKET = 64
 LARGEST_BUCKET = 4096
 
@@ -57,7 +59,6 @@ class Graphed:
         self.capture_stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.capture_stream):
             self.function(*inputs)  # Compiles kernels and creates cuBLAS's workspace, which a capture may not.
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self.pool, self.capture_stream, capture_error_mode="thread_local"):
+        with capturing(self.capture_stream, self.pool) as graph:
             self.output[:size] = self.function(*inputs)
         return graph

@@ -1,30 +1,32 @@
 """The sampler for any denoiser: the torch network and the fused Heun step in turn, in a CUDA graph."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from bgtool.backends.gpu_graph import LARGEST_BUCKET, Graphed
-from bgtool.kernels.heun import C_IN, heun_step, plan_stages
+from bgtool.kernels.heun import C_IN, Stages, heun_step, plan_stages
 from bgtool.models.denoiser import Denoiser
+
+
+def _integrate(denoiser: Denoiser, stages: Stages, precision: torch.dtype, modulation: Tensor, noise: Tensor) -> Tensor:
+    sample = (noise.float() * stages.first_sigma).contiguous()
+    point, scaled = sample.clone(), sample * stages.coefficients[0, C_IN.value]
+    # Autocast's cached weights would be freed while a graph still reads them.
+    with torch.autocast(noise.device.type, precision, precision != torch.float32, cache_enabled=False):
+        for stage_modulation, coefficients in zip(stages.modulation, stages.coefficients, strict=True):
+            heun_step(denoiser(scaled, modulation + stage_modulation), sample, point, scaled, coefficients)
+    return sample
 
 
 class StepSampler:
     def __init__(self, denoiser: Denoiser, sigmas: Tensor, precision: torch.dtype) -> None:
-        self.denoiser, self.precision = denoiser, precision
-        self.stages = plan_stages(denoiser, sigmas)
+        # Not a method: a reference cycle would leave the graphs for the garbage collector to free at any moment.
+        integrate = partial(_integrate, denoiser, plan_stages(denoiser, sigmas), precision)
         device = denoiser.position.device
         row_shapes: list[tuple[int, ...]] = [(denoiser.slots, denoiser.width), (denoiser.horizon, denoiser.channels)]
-        self.run = Graphed(self._loop, row_shapes, device) if device.type == "cuda" else self._loop
-
-    def _loop(self, modulation: Tensor, noise: Tensor) -> Tensor:
-        stages = self.stages
-        sample = (noise.float() * stages.first_sigma).contiguous()
-        point, scaled = sample.clone(), sample * stages.coefficients[0, C_IN.value]
-        # Autocast's cached weights would be freed while a graph still reads them.
-        with torch.autocast(noise.device.type, self.precision, self.precision != torch.float32, cache_enabled=False):
-            for stage_modulation, coefficients in zip(stages.modulation, stages.coefficients, strict=True):
-                heun_step(self.denoiser(scaled, modulation + stage_modulation), sample, point, scaled, coefficients)
-        return sample
+        self.run = Graphed(integrate, row_shapes, device) if device.type == "cuda" else integrate
 
     @torch.no_grad()
     def __call__(self, modulation: Tensor, noise: Tensor) -> Tensor:

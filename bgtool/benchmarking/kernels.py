@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,14 +13,11 @@ from bgtool.benchmarking.timing import Stopwatch
 from bgtool.branches.filter import filter_branches
 from bgtool.branches.sampler import heun_sample, noise_levels, slope
 from bgtool.config import Config
-from bgtool.data.dataset import Dataset
 from bgtool.models.denoiser import Denoiser
 from bgtool.runs.store import Record
-from bgtool.training.dt_job import DtData, dt_job, new_policy
-from bgtool.training.graphs import graphed
-from bgtool.training.loop import stepper
+from bgtool.training.graphs import GraphedStep
 
-STATE_SIZE, ACTION_SIZE, EPISODE_LENGTH = 4, 2, 800  # maze2d-large's
+STATE_SIZE, ACTION_SIZE = 4, 2  # maze2d-large's
 CANDIDATES_PER_SEGMENT = 32
 
 
@@ -36,12 +32,20 @@ def row(name: str, unit: str, count: int, seconds: dict[str, float], limit_secon
     }
 
 
+def replayed(work: Callable[[], Tensor], device: torch.device) -> Callable[[], object]:
+    """On a GPU, as a CUDA graph."""
+    if device.type != "cuda":
+        return work
+    graphed = GraphedStep(work, device)
+    return lambda: graphed.graph.replay()  # Not the bound method, which would let the weights go.
+
+
 def _stock(
     eager: Callable[[], Tensor], compiled: Callable[[], Tensor], config: Config, watch: Stopwatch
 ) -> dict[str, Callable[[], object]]:
     if config.preset == "smoke":  # Compiling takes far longer than the preset may.
         return {"eager": eager}
-    return {"eager": eager, "torch.compile": graphed([compiled]) if watch.device.type == "cuda" else compiled}
+    return {"eager": eager, "torch.compile": replayed(compiled, watch.device)}
 
 
 @torch.no_grad()
@@ -81,28 +85,3 @@ def filter_rows(config: Config, backends: Backends, watch: Stopwatch, scratch: P
     seconds = watch.medians(contenders | {"bgtool": lambda: kernel(*arguments)})
     limit = sum(part.nbytes for part in candidates) / watch.peak_bytes()
     return [row(f"TD(n) filter, {count:,} candidates", "candidates/s", count, seconds, limit)]
-
-
-def dt_rows(config: Config, backends: Backends, watch: Stopwatch, scratch: Path) -> list[Record]:
-    sizes, device, count = config.dt.model_copy(update={"batch": 64}), backends.device, 100 * EPISODE_LENGTH
-    random = np.random.default_rng(config.seed)
-    columns = (random.standard_normal((count, *shape), np.float32) for shape in ([STATE_SIZE], [ACTION_SIZE], []))
-    states, actions, rewards = columns
-    timeouts, never = np.arange(count) % EPISODE_LENGTH == EPISODE_LENGTH - 1, np.zeros(count, bool)
-    data = DtData(
-        Dataset(states, actions, rewards, never, timeouts, ~timeouts, ~never, np.zeros(1, int), scratch), device
-    )
-
-    def step(backends: Backends) -> Callable[[], Tensor]:
-        policy = new_policy(data, sizes, 0.01, EPISODE_LENGTH, config.seed)
-        job = dt_job("DT", policy, data, backends.dt_gradients(policy.model), sizes, config.seed, scratch)
-        return stepper([job], device) if backends.kernels else job.step
-
-    seconds = watch.medians({"eager": step(Backends(device, kernels=False)), "bgtool": step(backends)})
-    # The least arithmetic: causal attention, and in the last block only the state tokens' queries and MLP.
-    tokens, width = 3 * sizes.context, sizes.width
-    forward = (
-        tokens * (sizes.depth - 2 / 3) * (20 * width**2 + 2 * tokens * width) + sizes.depth * tokens * 4 * width**2
-    )
-    limit = 3 * forward * sizes.batch / watch.peak_flops(torch.bfloat16 if backends.on_gpu else torch.float32)
-    return [row("DT training step, batch 64", "steps/s", 1, seconds, limit)]

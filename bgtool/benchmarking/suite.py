@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from bgtool import console
-from bgtool.benchmarking import kernels, stages
+from bgtool.benchmarking import kernels, stages, steps
 from bgtool.benchmarking.timing import Stopwatch
 from bgtool.errors import BgtoolError
 from bgtool.randomness import seeded
@@ -17,7 +17,10 @@ from bgtool.stages.setup import ConfigSource, configure
 BENCHMARKS = {
     "sampler": kernels.sampler_rows,
     "filter": kernels.filter_rows,
-    "dt_step": kernels.dt_rows,
+    "mlp_step": steps.mlp_rows,
+    "denoiser_step": steps.denoiser_rows,
+    "dt_step": steps.dt_rows,
+    "fit": stages.fit_rows,
     "expand": stages.expand_rows,
 }
 CONTENDERS = ("eager", "torch.compile", "bgtool")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 50
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 200
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,13 @@ class Stopwatch:
     patience: float  # seconds to spend on one comparison, once it has had its fewest rounds
 
     def once(self, work: Callable[[], object]) -> float:
-        start = time.perf_counter()
+        # One thread's CPU time is what it would take on an idle machine.
+        clock = time.process_time if self.device.type == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
+        start = clock()
         work()
         if self.device.type == "cuda":
             torch.cuda.synchronize()
-        return time.perf_counter() - start
+        return clock() - start
 
     def medians(self, contenders: dict[str, Callable[[], object]]) -> dict[str, float]:
         """Seconds for each, after a warm-up. They take turns, so that a busy spell slows them alike."""

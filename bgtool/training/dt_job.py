@@ -66,6 +66,6 @@ def dt_job(
         return loss
 
     checkpoint = folder / "checkpoints" / f"{name}.safetensors"
-    return Job(
-        name, policy, optimizer, step, config.steps, config.learning_rate, seed, checkpoint, folder / "log.jsonl"
-    )
+    log = folder / "log.jsonl"
+    # The name tells apart the DTs that train together, so it must not decide their batches.
+    return Job(name, policy, optimizer, step, config.steps, config.learning_rate, seed, checkpoint, log, draws_as="DT")

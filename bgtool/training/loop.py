@@ -12,14 +12,17 @@ from torch import Tensor, nn
 
 from bgtool import console
 from bgtool.errors import BgtoolError
+from bgtool.hashing import derive_seed
 from bgtool.randomness import seeded
 from bgtool.tensors import load_tensors, save_tensors
-from bgtool.training.graphs import graphed
+from bgtool.training.graphs import GraphedStep
 from bgtool.training.optimizer import Optimizer
 
 CHUNK = 20  # Steps between reseeding, loss checks and changes of learning rate.
 LOG_EVERY = 5 * CHUNK
 CHECKPOINT_SECONDS = 20.0
+# Starts a number of steps, seeded by a key. The function that it gives waits for them and returns their losses' sum.
+Stepper = Callable[[int, tuple[object, ...]], Callable[[], Tensor]]
 
 
 @dataclass
@@ -35,6 +38,7 @@ class Job:
     seed: int
     checkpoint: Path
     log: Path
+    draws_as: str = ""  # with `seed`, decides the batches; by default the name
 
     def tensors(self) -> dict[str, Tensor]:
         """Live views of all that a checkpoint holds."""
@@ -82,14 +86,19 @@ def _train_together(jobs: Sequence[Job], device: torch.device) -> None:
 
 
 def _run(jobs: Sequence[Job], start: int, stop: int, device: torch.device, advance: Callable[[int], None]) -> None:
-    step_all = stepper(jobs, device)
+    if (steppers := _steppers(jobs, device)) is None:
+        for job in jobs:
+            _run([job], start, stop, device, advance)
+        return
     saved_at = time.monotonic()
     for done in range(start, stop, CHUNK):
         count = min(CHUNK, stop - done)
         for job in jobs:
             job.set_learning_rate(done)
-        with seeded(jobs[0].seed, jobs[0].name, done):
-            losses = (sum(step_all() for _ in range(count)) / torch.tensor(count)).tolist()
+        started = [
+            steps(count, (job.seed, job.draws_as or job.name, done)) for job, steps in zip(jobs, steppers, strict=True)
+        ]
+        losses = [float(finish() / count) for finish in started]
         finished = done + count == stop
         for job, loss in zip(jobs, losses, strict=True):
             if not math.isfinite(loss):
@@ -108,20 +117,30 @@ def _run(jobs: Sequence[Job], start: int, stop: int, device: torch.device, advan
         advance(count * len(jobs))
 
 
-def stepper(jobs: Sequence[Job], device: torch.device) -> Callable[[], Tensor]:
-    """A function that takes one step of every job and gives their losses."""
+def _steppers(jobs: Sequence[Job], device: torch.device) -> list[Stepper] | None:
+    """None where the GPU can't hold the jobs together. In turn they give the same weights."""
+    try:
+        return [stepper(job, device) for job in jobs]
+    except torch.OutOfMemoryError:
+        if len(jobs) == 1:
+            raise
+        return None
+
+
+def stepper(job: Job, device: torch.device) -> Stepper:
+    def in_python(count: int, key: tuple[object, ...]) -> Callable[[], Tensor]:
+        with seeded(*key):
+            total = torch.stack([job.step() for _ in range(count)]).sum()
+        return lambda: total
+
     if device.type != "cuda":
-        return lambda: torch.stack([job.step() for job in jobs])
-    before = [_snapshot(job) for job in jobs]
-    with seeded("warm-up"):
-        replay = graphed([job.step for job in jobs])
-    for job, tensors in zip(jobs, before, strict=True):
-        _restore(job, tensors)
-    return replay
-
-
-def _snapshot(job: Job) -> dict[str, Tensor]:
-    return {name: tensor.clone() for name, tensor in job.tensors().items()}
+        return in_python
+    before = {name: tensor.clone() for name, tensor in job.tensors().items()}
+    try:
+        graph = GraphedStep(job.step, device)
+    finally:
+        _restore(job, before)
+    return lambda count, key: graph.start(count, derive_seed(*key))
 
 
 def _restore(job: Job, tensors: dict[str, Tensor]) -> None:

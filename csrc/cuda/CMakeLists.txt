@@ -1,4 +1,3 @@
-enable_language(CUDA)
 pybind11_add_module(_cuda NO_EXTRAS module.cu)
 # Stated outright: otherwise the host standard is inherited, which CMake before 3.25.2 cannot ask of nvcc.
 set_target_properties(_cuda PROPERTIES CUDA_STANDARD 17 CXX_STANDARD 17)

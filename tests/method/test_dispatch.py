@@ -54,9 +54,11 @@ def test_a_sampler_is_used_only_if_it_passes_its_check(covered, fused, step, cho
 
 
 def test_a_filter_that_ignores_delta_is_not_used():
-    careless = as_if_on_gpu(filter_branches=lambda candidates, gamma, delta: filter_branches(candidates, gamma, 1e9))
+    careless = as_if_on_gpu(
+        built_filter=lambda: lambda candidates, gamma, delta: filter_branches(candidates, gamma, 1e9)
+    )
     assert careless.filter() is filter_branches
-    sound = as_if_on_gpu(filter_branches=partial(filter_branches))
+    sound = as_if_on_gpu(built_filter=lambda: partial(filter_branches))
     assert sound.filter() is not filter_branches
 
 
