@@ -48,6 +48,7 @@ class StoredPolicy:
     def weights(self, backends: Backends) -> Policy:
         try:
             tensors = load_tensors(self.folder / "policy.safetensors")
-            return Policy.from_weights(tensors, self.config.dt).to(backends.device)
+            policy = Policy.from_weights(tensors, self.config.dt)
         except (KeyError, AttributeError, RuntimeError) as error:
             raise BgtoolError(f"The files in {self.folder} don't fit together. Run `bgtool train-dt` again.") from error
+        return policy.to(backends.device)

@@ -9,7 +9,7 @@ import pytest
 from data_samples import load, save
 
 import bgtool
-from bgtool import BgtoolError
+from bgtool import BgtoolError, load_policy
 from bgtool.config import read_settings
 from bgtool.data.read import read_dataset
 from bgtool.data.write import write_expanded
@@ -17,7 +17,6 @@ from bgtool.envs.reward_units import RewardUnits, find_reward_units
 from bgtool.envs.tasks import resolve_task
 from bgtool.evaluation import study
 from bgtool.evaluation.baseline import plain_targets
-from bgtool.evaluation.loading import load_policy
 
 SHORT = {"preset": "smoke", "episode_limit": 30}
 LINE = """
