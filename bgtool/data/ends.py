@@ -8,6 +8,7 @@ from bgtool.data.columns import Columns
 from bgtool.data.split import Split
 
 _FEWEST_EPISODES = 3
+_MISSED_RESETS = 0.1
 
 
 def can_be_cut(columns: Columns) -> bool:
@@ -61,11 +62,15 @@ def _terminals_at_a_limit(columns: Columns, split: Split, episode_limit: int | N
     # Lengths count from resets, since a run may pass terminals on a goal. One unbroken run has only its flags.
     starts = split.resets if len(split.resets) > 1 else np.append(0, np.flatnonzero(terminals[:-1]) + 1)
     lengths = rows + 1 - starts[np.searchsorted(starts, rows, "right") - 1]
-    longest = int(np.diff(starts, append=len(terminals)).max())
-    rows, just_short = rows[lengths == longest], np.count_nonzero(lengths == longest - 1)
-    piled_up = longest == episode_limit or len(rows) >= _FEWEST_EPISODES * (1 + just_short)
-    if longest == 1 or not len(rows) or not piled_up:
+    counts = np.bincount(lengths)
+    shared = np.flatnonzero((counts >= _FEWEST_EPISODES) | ((counts > 0) & (np.arange(len(counts)) == episode_limit)))
+    longest = int(shared.max(initial=1))
+    piled_up = longest == episode_limit or counts[longest] >= _FEWEST_EPISODES * (1 + counts[longest - 1])
+    # A few runs may seem longer, where a reset landed near the last state.
+    outlasting = np.count_nonzero(np.diff(starts, append=len(terminals)) > longest)
+    if longest == 1 or not piled_up or outlasting > _MISSED_RESETS * counts[longest]:
         return rows[:0], longest
+    rows = rows[lengths % longest == 0]
     # A true end may always take the same time, but it shows in a reward that no other step earns.
     others, rewards = columns.rewards[~terminals], columns.rewards[rows]
     paid = (rewards < others.min()) | (rewards > others.max())

@@ -21,6 +21,7 @@ _USUAL = 0.9  # The quantile that stands for a usual step. Unflagged resets must
 _JUMP_IN_USUAL_STEPS = 4.0
 _JUMP_IN_DEVIATIONS = 0.05
 _RATE_CORRELATION = 0.9
+_NEIGHBOURS = (-3, -2, -1, 1, 2, 3)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def sample_steps(usable: np.ndarray, width: int, random: np.random.Generator, mo
 
 
 def find_jumps(
-    observations: np.ndarray, terminals: np.ndarray, timeouts: np.ndarray, skip: np.ndarray, keep_rates: bool = False
+    observations: np.ndarray, terminals: np.ndarray, timeouts: np.ndarray, skip: np.ndarray, first_rules: bool = False
 ) -> np.ndarray:
     """Mark which of the N - 1 steps are resets. Steps in `skip` are known to be odd, and are left unmarked."""
     flagged = (terminals | timeouts)[:-1] & ~skip
@@ -64,9 +65,12 @@ def find_jumps(
 
     # Values near float32's limit overflow to an infinite surprise, which is the right answer.
     with np.errstate(over="ignore", invalid="ignore"):
-        model = _fit(observations, sample, keep_rates)
+        model = _fit(observations, sample, first_rules)
         in_terminal_run = terminals[:-1] & terminals[1:] & flagged
-        jumps = _large_jumps(observations, inner | in_terminal_run, model)
+        jumps = _large_jumps(observations, inner | in_terminal_run, model, first_rules)
+        if not first_rules:
+            steps = np.flatnonzero(jumps & inner)
+            jumps[steps] = ~_amid_violence(observations, steps, inner, model)
         judge = _Judge(observations, sample[~jumps[sample]], model, random)
         if not timeouts[:-1].any():
             jumps |= judge.time_limit_resets(flagged) & inner
@@ -95,7 +99,7 @@ def impossible_steps(
         return _Judge(observations, sample, model, random).is_beyond(surprise)
 
 
-def _fit(observations: np.ndarray, sample: np.ndarray, keep_rates: bool) -> _StepModel:
+def _fit(observations: np.ndarray, sample: np.ndarray, first_rules: bool) -> _StepModel:
     before, after = observations[sample].astype(np.float64), observations[sample + 1].astype(np.float64)
     width = before.shape[1]
     low, high, deviation = before.min(0), before.max(0), before.std(0)
@@ -115,7 +119,7 @@ def _fit(observations: np.ndarray, sample: np.ndarray, keep_rates: bool) -> _Ste
         unexplained = (change - drift - inputs @ weights).var(0)
         positions = (usual > 0) & (unexplained < 0.5 * change.var(0))
         weights, drift = weights / scale[:, None] * positions, drift * positions
-        if not keep_rates:
+        if not first_rules:
             positions &= ~_rates(inputs, change, unexplained, positions)
     return _StepModel(centre, weights, drift, angles, usual, smallest_jump, positions)
 
@@ -128,14 +132,14 @@ def _rates(states: np.ndarray, change: np.ndarray, unexplained: np.ndarray, expl
     return (follows & (share < share[:, None])).any(1)
 
 
-def _large_jumps(observations: np.ndarray, inner: np.ndarray, model: _StepModel) -> np.ndarray:
+def _large_jumps(observations: np.ndarray, inner: np.ndarray, model: _StepModel, first_rules: bool) -> np.ndarray:
     """Which of the steps in `inner` are resets by their size alone."""
     limit, witnesses, quorum = model.smallest_jump, model.positions, 1
     if not witnesses.any():  # Then one column's jump may be a collision or a sensor, and several must agree.
         witnesses = model.usual_change > 0
         quorum = max(1, min(2, witnesses.sum()), witnesses.sum() // 8)
     screen = np.where(witnesses, limit / 2, np.inf).astype(np.float32)
-    found, beyond = [], []
+    found, beyond, far_beyond = [], [], []
     near_misses = np.zeros(len(limit), np.int64)
     for rows in row_blocks((len(inner), len(limit))):
         large = np.abs(observations[1:][rows] - observations[rows]) > screen
@@ -146,12 +150,30 @@ def _large_jumps(observations: np.ndarray, inner: np.ndarray, model: _StepModel)
         near_misses += ((surprise > limit / 2) & ~over)[~over.any(1)].sum(0)
         found.append(steps[over.any(1)])
         beyond.append(over[over.any(1)])
-    over = np.concatenate(beyond)
+        far_beyond.append(((surprise / 2 > limit) & witnesses)[over.any(1)].sum(1) >= quorum)
+    steps, over, far = map(np.concatenate, (found, beyond, far_beyond))
     # Resets stand apart from a column's other steps, whereas impacts come in all sizes, and more often small.
     stands_apart = near_misses <= over.sum(0) / 3
     jumps = np.zeros(len(inner), bool)
-    jumps[np.concatenate(found)[over[:, stands_apart].sum(1) >= quorum]] = True
+    jumps[steps[over[:, stands_apart].sum(1) >= quorum]] = True
+    # Jumps of several columns at once may stand apart although no column's own do.
+    if not first_rules and quorum > 1 and np.count_nonzero((over.sum(1) >= quorum) & ~far) <= far.sum() / 3:
+        jumps[steps[far]] = True
     return jumps
+
+
+def _amid_violence(observations: np.ndarray, steps: np.ndarray, inner: np.ndarray, model: _StepModel) -> np.ndarray:
+    """Whether positions stray nearly as far on two steps near each of these, as in a fall. A reset takes one step."""
+
+    def stray(rows: np.ndarray) -> np.ndarray:
+        surprise = model.surprise(observations[rows], observations[rows + 1])[:, model.positions]
+        return (surprise / model.smallest_jump[model.positions]).max(1, initial=0)
+
+    bar, violent = stray(steps) / 4, np.zeros(len(steps), int)
+    for offset in _NEIGHBOURS:
+        near = (steps + offset).clip(0, len(inner) - 1)
+        violent += (stray(near) > np.maximum(bar, 1 / 3)) & inner[near] & (near == steps + offset)
+    return violent >= 2
 
 
 class _Judge:

@@ -25,7 +25,7 @@ class Split:
 def split_rows(columns: Columns, first_rules: bool = False) -> Split:
     """The masks here have N - 1 entries, one for each step from a row to the next.
 
-    `first_rules` are those that early runs hashed: a velocity may witness a reset, and goals aren't traced.
+    `first_rules` are those that early runs hashed, which took some collisions and falls for resets.
     """
     observations, terminals, timeouts = columns.observations, columns.terminals, columns.timeouts
     flagged = (terminals | timeouts)[:-1]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from data_samples import load, without
 
 from bgtool.data.read import read_dataset
 from bgtool.data.summary import summarise
@@ -51,3 +52,26 @@ def test_resets_are_found_with_the_flags_removed(sample_data, read, name):
 def test_broken_files(sample_data, name, message):
     with pytest.raises(BgtoolError, match=message):
         read_dataset(sample_data / "real" / name)
+
+
+@pytest.mark.parametrize("name", ["antmaze-umaze", "hopper-medium", "walker2d-medium-expert", "pusht-human"])
+def test_benchmark_rows_are_taken_as_they_stand_but_for_foreign_successors(sample_data, name):
+    stored = load(sample_data / "field" / f"{name}.hdf5")
+    dataset = read_dataset(stored)
+    for key, values in stored.items():
+        foreign = stored["terminals"][:, None] & (key == "next_observations" and "maze" not in name)
+        expected = np.where(foreign, stored["observations"], values) if foreign.any() else values
+        np.testing.assert_array_equal(getattr(dataset, key), expected, err_msg=key)
+    assert not any("row late" in note for note in dataset.notes)
+    bare = read_dataset(without(stored, "next_observations", "timeouts"))
+    assert set(bare.episode_ends) <= set(dataset.episode_ends)
+    assert len(bare.episode_ends) >= 0.9 * len(dataset.episode_ends)
+
+
+@pytest.mark.parametrize("name", ["halfcheetah-medium", "walker2d-medium-replay", "pusht-human"])
+def test_benchmark_rows_with_late_actions(sample_data, name):
+    stored = without(load(sample_data / "field" / f"{name}.hdf5"), "next_observations")
+    ends = stored["terminals"] | stored["timeouts"]
+    dataset = read_dataset(stored | {"actions": np.roll(stored["actions"] * ~ends[:, None], 1, 0)})
+    np.testing.assert_array_equal(dataset.actions, stored["actions"][~ends])
+    np.testing.assert_array_equal(dataset.observations, stored["observations"][~ends])

@@ -142,3 +142,9 @@ def test_simulated_contacts_and_resets_are_told_apart(read, env_id, limit):
     starts = [0, *(np.flatnonzero(arrays["terminals"][:-1] | arrays["timeouts"][:-1]) + 1)]
     assert read(arrays).resets.tolist() == starts
     assert read(without(arrays, "timeouts")).resets.tolist() == starts
+
+
+def test_positions_that_outrun_their_clipped_velocities_are_no_resets(read):
+    arrays = unrecorded(ball(3000, timeouts=[1499]))
+    arrays["observations"][:, 0] += flags(3000, [*range(700, 706), *range(2100, 2108)]).cumsum()
+    assert read(arrays).resets.tolist() == [0]
