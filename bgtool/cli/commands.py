@@ -270,7 +270,8 @@ def demo(
 @app.command()
 def bench(
     only: Annotated[
-        list[str] | None, Option(help="Measure just this (repeatable): sampler, filter, dt_step or expand.")
+        list[str] | None,
+        Option(help="Measure just this (repeatable): sampler, filter, mlp_step, denoiser_step, dt_step, fit, expand."),
     ] = None,
     preset: o.Preset = None,
     seed: o.Seed = None,

@@ -34,7 +34,12 @@ def with_checked_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
         call = parameters.bind(*positional, **named)
         for name, value in call.arguments.items():
             call.arguments[name] = _converted(name, value, hints.get(name, Any))
-        return function(*call.args, **call.kwargs)
+        try:
+            return function(*call.args, **call.kwargs)
+        except RuntimeError as error:
+            if type(error).__name__ == "OutOfMemoryError":  # torch's, named so that `inspect` needn't import it.
+                raise BgtoolError("The GPU is out of memory. Free it, or run with --device cpu.") from None
+            raise
 
     return checked
 

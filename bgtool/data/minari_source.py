@@ -135,12 +135,14 @@ def _join_episodes(folder: Path, episodes: Any, keys: list[str]) -> dict[str, La
             parts[key].append(values)
     if not has_final_observations:
         parts.pop("next_observations", None)
-    return {
-        key: LazyArray((sum(map(len, pieces)), *pieces[0].shape[1:]), dtype, partial(np.concatenate, pieces))
-        for key, pieces in parts.items()
-        if not key.startswith("infos/") or len({(piece.shape[1:], piece.dtype) for piece in pieces}) == 1
-        for dtype in [np.result_type(*{piece.dtype for piece in pieces})]
-    }
+    return {key: _lazily_joined(key, pieces) for key, pieces in parts.items()}
+
+
+def _lazily_joined(key: str, pieces: list[np.ndarray]) -> LazyArray:
+    if key.startswith("infos/") and len({(piece.shape[1:], piece.dtype.kind in "biuf") for piece in pieces}) > 1:
+        pieces = [np.empty(0)]  # With no rows, the reader names it as left out.
+    dtype = np.result_type(*{piece.dtype for piece in pieces})
+    return LazyArray((sum(map(len, pieces)), *pieces[0].shape[1:]), dtype, partial(np.concatenate, pieces))
 
 
 def _provenance(folder: Path, metadata: dict[str, Any], keys: list[str]) -> dict[str, Any]:

@@ -96,6 +96,13 @@ def test_the_limit_is_the_evaluation_envs(folder, evaluated, limit):
     assert read_dataset(folder).episode_limit == limit
 
 
+def test_infos_that_differ_between_episodes_are_kept_or_named(tmp_path):
+    infos = [{"cost": np.ones(51, kind), "contacts": np.ones((51, width))} for width, kind in enumerate("ifd", 1)]
+    parts = [episode | {"infos": info} for episode, info in zip(ball_episodes(), infos, strict=True)]
+    dataset = read_dataset(write_minari(tmp_path / "mixed-v0", parts, STATES, ACTIONS))
+    assert dataset.info_keys == ("infos/cost",) and "infos/contacts" in dataset.problems[0]
+
+
 def test_nested_keys_are_sorted_whatever_their_stored_order(tmp_path):
     half, single = spaces.Box(-9, 9, (2,)), spaces.Box(-9, 9, (1,))
     space = spaces.Dict([("speed", half), ("place", spaces.Tuple([single, single]))])

@@ -69,6 +69,15 @@ def test_demo_and_compare(data, any_gpu):
     assert len(bgtool.compare(data, seeds=2, config=METHODS["paper"])["plain"]["scores"]) == 2
 
 
+def test_no_room_for_a_dt_is_said_plainly(data, any_gpu, monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("bgtool.evaluation.policies.train_policies", full)
+    with pytest.raises(bgtool.BgtoolError, match="GPU is out of memory"):
+        bgtool.compare(data, seeds=1, config=METHODS["paper"])
+
+
 def test_bench_keeps_what_its_graphs_replay_on(any_gpu, monkeypatch):
     for limit in "peak_flops", "peak_bytes":
         monkeypatch.setattr(Stopwatch, limit, lambda *_: 1e12)
