@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import h5py
 import numpy as np
 
-ACTION_SIZES = {4: 2, 17: 6, 39: 28}  # Maze2d, Walker2d and Adroit's door
+ACTION_SIZES = {4: 2, 17: 6, 39: 28, 512: 6, 2048: 6}  # Maze2d, Walker2d, Adroit's door, and two image encoders
 EPISODE, BLOCK = 200, 200_000
 # Each command's arguments, and the same as a call.
 COMMANDS = {
@@ -67,7 +67,7 @@ def measure(arguments: list[str], folder: str) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 1_000_000])
-    parser.add_argument("--states", type=int, nargs="+", default=list(ACTION_SIZES), choices=ACTION_SIZES)
+    parser.add_argument("--states", type=int, nargs="+", default=[4, 17, 39], choices=ACTION_SIZES)
     parser.add_argument("--through", nargs="+", default=["cli", "api"], choices=["cli", "api"])
     options = parser.parse_args()
     with TemporaryDirectory() as folder:

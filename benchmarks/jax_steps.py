@@ -1,6 +1,6 @@
-"""The MLP's and the DT's training steps on the CPU against jitted JAX versions of the same maths. Needs `pip install jax`.
+"""The MLP's and the DT's training steps on the CPU against jitted JAX versions of the same maths.
 
-Before timing, each JAX loss is checked against torch's on the same weights.
+Needs `pip install jax`. Before timing, each JAX loss is checked against torch's on the same weights.
 """
 
 import argparse
@@ -150,7 +150,9 @@ def main() -> None:
     for name, theirs, ours in ("mlp_step", mlp_step, steps.mlp_step), ("dt_step", dt_step, steps.dt_step):
         seconds = watch.medians({"jax": theirs(config), "bgtool": ours(config, Backends(CPU))})
         rates = {contender: round(1 / taken, 1) for contender, taken in seconds.items()}
-        print(json.dumps({name: rates, "speedup": round(seconds["jax"] / seconds["bgtool"], 2), "jax": jax.__version__}))
+        print(
+            json.dumps({name: rates, "speedup": round(seconds["jax"] / seconds["bgtool"], 2), "jax": jax.__version__})
+        )
 
 
 if __name__ == "__main__":

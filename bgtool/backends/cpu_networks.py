@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from bgtool.backends.cpu_native import chosen_path, empty, is_dense
 from bgtool.models.denoiser import Denoiser
-from bgtool.models.mlp import Mlp
 
 
 class FusedNetwork:
@@ -17,8 +16,11 @@ class FusedNetwork:
 
     kernel: str  # what the names of its C++ functions start with
 
-    def __init__(self, module: Any, layers: list[Any]) -> None:
-        self.module, self.layers = module, layers
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def layers(self) -> list[Any]:
+        raise NotImplementedError
 
     def outputs(self, inputs: Sequence[Tensor], sizes: list[torch.Size]) -> tuple[int, tuple[int, ...]] | None:
         """The number of rows and the output's shape, if the kernel takes these inputs with weights of these sizes."""
@@ -33,7 +35,7 @@ class FusedNetwork:
 
     def run(self, *given: Tensor) -> Tensor:
         inputs = [part.contiguous() for part in given]
-        weights = [tensor for layer in self.layers for tensor in (layer.weight, layer.bias)]
+        weights = [tensor for layer in self.layers() for tensor in (layer.weight, layer.bias)]
         sizes, tensors = [weight.shape for weight in weights[::2]], inputs + weights
         dense = all(map(is_dense, tensors)) and [bias.shape for bias in weights[1::2]] == [size[:1] for size in sizes]
         if not (dense and (outputs := self.outputs(inputs, sizes)) and outputs[0]):
@@ -48,8 +50,8 @@ class FusedMlp(FusedNetwork):
     kernel = "mlp"
     __call__ = FusedNetwork.run
 
-    def __init__(self, module: Mlp) -> None:
-        super().__init__(module, [*module.hidden, module.head])
+    def layers(self) -> list[Any]:
+        return [*self.module.hidden, self.module.head]
 
     def outputs(self, inputs: Sequence[Tensor], sizes: list[torch.Size]) -> tuple[int, tuple[int, ...]] | None:
         shape, waves, frequencies = inputs[0].shape, self.module.waves, self.module.frequencies
@@ -72,8 +74,8 @@ class FusedDenoiser(FusedNetwork):
 
     kernel = "denoiser"
 
-    def __init__(self, module: Denoiser) -> None:
-        super().__init__(module, denoiser_layers(module))
+    def layers(self) -> list[Any]:
+        return denoiser_layers(self.module)
 
     def __call__(self, scaled: Tensor, modulation: Tensor) -> Tensor:
         return self.run(scaled, modulation, self.module.position)

@@ -77,6 +77,8 @@ def test_a_model_in_training_keeps_its_keys_and_its_copies_have_their_own_weight
     model[0].head.bias.data += 1
     torch.testing.assert_close(target(inputs), plain(inputs))
     torch.testing.assert_close(model(inputs), plain(inputs) + 1)
+    model[0].head = torch.nn.Linear(8, 7)
+    assert model(inputs).shape == (5, 7)
 
 
 def use_everything(backends):

@@ -16,8 +16,8 @@ public:
         Product<float, Vec>{{weight, 1, inputs}, d_sums, d_input}.compute(inputs, columns, outputs);
     }
 
-    // Adds the gradient from part number `part` of the batch, in turn, so the sum is the same for any number of threads.
-    // The part has `items` of each row, and `d_sums` is zero in any spare lanes.
+    // Adds the gradient from part number `part` of the batch, in turn, so the sum is the same for any number of
+    // threads. The part has `items` of each row, and `d_sums` is zero in any spare lanes.
     void add_gradient(Index part, Rows d_sums, Rows input, Index items, const DenseProduct& product) const {
         if (!weight_gradient) return;
         turns_->wait_for(part);

@@ -28,7 +28,8 @@ public:
         });
     }
 
-    void backward(const float* memory, const float* d_outputs, Inputs<float, 1> d_given, Index rows, int threads) const {
+    void backward(const float* memory, const float* d_outputs, Inputs<float, 1> d_given, Index rows,
+                  int threads) const {
         float* d_inputs = d_given[0];
         share(ceil_divide(rows, BLOCK), 2 * BLOCK * layers_.weights, threads, [&](Tasks& tasks) {
             [[maybe_unused]] const FlushDenormals flush;

@@ -14,7 +14,8 @@ public:
         while (root_span * LANES < leaves_) root_span *= LANES;
         arrange({anchors, dimensions}, entries.data(), count, root_span * LANES * LEAF_SIZE);
         for (Index place = 0; place < leaves_ * LEAF_SIZE; ++place) {
-            const float* anchor = place < count ? anchors + (numbers_[place] = entries[place].number) * dimensions : nullptr;
+            if (place < count) numbers_[place] = entries[place].number;
+            const float* anchor = place < count ? anchors + numbers_[place] * dimensions : nullptr;
             for (Index axis = 0; axis < dimensions; ++axis)  // Spare places are infinitely far.
                 floats(leaf(place / LEAF_SIZE) + axis * LEAF_VECTORS)[place % LEAF_SIZE] =
                     anchor ? anchor[axis] : INFINITE;

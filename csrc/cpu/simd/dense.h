@@ -51,7 +51,8 @@ public:
     DenseProduct(Index most_rows, Index most_depth)
         : strip_(most_depth * TILE_COLUMNS, UNSET), sums_(most_rows * TILE_COLUMNS, UNSET) {}
 
-    // result = left × right + kept × result, which isn't read if `kept` is 0. Rows or columns of `right` are contiguous.
+    // result = left × right + kept × result, which isn't read if `kept` is 0. Rows or columns of `right` are
+    // contiguous.
     void compute(Grid<const float> left, Grid<const float> right, Grid<float> result, Shape shape,
                  float kept = 0) const {
         for (Index column = 0; column < shape.columns; column += STRIP) {

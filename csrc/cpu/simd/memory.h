@@ -44,7 +44,11 @@ struct Grid {
     Grid from(Index row, Index column) const { return {&(*this)(row, column), row_step, column_step}; }
     Element* operator[](Index row) const { return data + row * row_step; }
     Grid transposed() const { return {data, column_step, row_step}; }
-    operator Grid<const Element>() const requires(!std::is_const_v<Element>) { return {data, row_step, column_step}; }
+    operator Grid<const Element>() const
+        requires(!std::is_const_v<Element>)
+    {
+        return {data, row_step, column_step};
+    }
 };
 
 using Rows = Grid<Vec>;
