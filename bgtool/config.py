@@ -2,6 +2,7 @@
 
 import math
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -251,8 +252,18 @@ def resolve(*layers: Settings) -> Config:
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
-        problems = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
+        problems = "; ".join(_explained(".".join(map(str, item["loc"])), item) for item in error.errors())
         raise BgtoolError(f"Invalid settings. {problems}. docs/settings.md lists them all.") from None
+
+
+def _explained(key: str, problem: Any) -> str:
+    if problem["type"] != "extra_forbidden":
+        return f"{key}: {problem['msg']}"
+    settings = resolve({"preset": "small"}).model_dump()
+    known = [*settings, *_flat(settings)]
+    # The right name in the wrong table is a likelier slip than a misspelling.
+    close = [name for name in known if name.split(".")[-1] == key.split(".")[-1]] or get_close_matches(key, known, 1)
+    return f"{key}: no such setting" + (f" (did you mean {' or '.join(close)}?)" if close else "")
 
 
 def write_config(path: Path, config: Config) -> None:

@@ -31,14 +31,13 @@ class SupportGate:
 
 @dataclass(frozen=True)
 class TrustGate:
-    """The two world models must agree on a branch, on average."""
+    """The two world models must agree on every step of a branch."""
 
     limit: float
     name: str = "untrusted"
 
     def __call__(self, branches: Branches) -> tuple[Tensor, float]:
-        judged = branches.judged
-        return (branches.doubts * judged).sum(-1) / judged.sum(-1).clamp_min(1) > self.limit, 0.0
+        return ((branches.doubts > self.limit) & branches.judged).any(-1), 0.0
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Paths through the world model as candidates: their rewards, terminals and worth."""
 
-import torch
 from torch import Tensor
 
+from bgtool.branches import outcomes
 from bgtool.branches.candidates import Branches
+from bgtool.data.reward_function import RewardFunction
 from bgtool.models.generator import Generator
 from bgtool.models.steps import Steps
 from bgtool.models.value import ValueFunction
@@ -23,20 +24,15 @@ def worth(value: ValueFunction, gamma: float, rewards: Tensor, ending: Tensor, l
     return earned + carried[..., -1] * value.value(last_states)
 
 
-def complete(models: Generator, gamma: float, path: Tensor, actions: Tensor) -> tuple[Branches, Tensor]:
+def complete(
+    models: Generator, gamma: float, reward: RewardFunction | None, path: Tensor, actions: Tensor
+) -> tuple[Branches, Tensor]:
     """Paths of H + 1 states with their rewards and terminals, and the worth of each."""
-    scales, world, witness = models.scales, models.world, models.witness
     states, next_states = path[:, :, :-1], path[:, :, 1:]
-    features = scales.features(states, actions)
-    (rewards, logits), (other_rewards, other_logits) = world.outcome(features), witness.outcome(features)
-    ending = ((logits + other_logits) / 2).sigmoid() * scales.terminates
-    terminals = ending > 0.5
-    agreed = (rewards + other_rewards) / 2
-    written = scales.snap_rewards(torch.where(terminals, agreed[..., 1], agreed[..., 0]))
-    steps = Steps(states, actions, written, terminals)
-    doubts = doubt(witness, features, states, next_states)
-
-    # The lower of two opinions keeps the ranking off rewards that one model invents.
-    cautious = torch.minimum(rewards, other_rewards).clamp(*scales.reward_range)
-    earned = torch.lerp(cautious[..., 0], cautious[..., 1], ending)
-    return Branches(steps, next_states, doubts), worth(models.value, gamma, earned, ending, next_states[:, :, -1])
+    features = models.scales.features(states, actions)
+    found = (
+        outcomes.given(reward, states, actions, next_states) if reward else outcomes.learned(models, gamma, features)
+    )
+    doubts = doubt(models.witness, features, states, next_states)
+    branches = Branches(Steps(states, actions, found.rewards, found.terminals), next_states, doubts)
+    return branches, worth(models.value, gamma, found.earned, found.ending, next_states[:, :, -1])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bgtool.config import ABLATIONS, changed_keys, layered, read_settings
+from bgtool.data.sources import Source
 from bgtool.envs import environment
 from bgtool.errors import BgtoolError
 from bgtool.evaluation.comparison import IDLE_ARM, best_plain, has_effect, print_comparison, summarise_arm
@@ -16,7 +17,7 @@ from bgtool.stages.setup import ConfigSource, configure
 
 
 def compare(
-    data: Path | str,
+    data: Source,
     out: Path | str | None = None,
     *,
     seeds: int = 3,
@@ -27,6 +28,7 @@ def compare(
     env: str | None = None,
     episodes: int | None = None,
     episode_limit: int | None = None,
+    alignment: str | None = None,
     use_original_rows: bool = False,
     preset: str | None = None,
     seed: int | None = None,
@@ -55,7 +57,7 @@ def compare(
     }
     chosen = layered(read_settings(config), flags)
     base, backends = configure(device, chosen, {})
-    dataset = read_unexpanded(data, use_original_rows)
+    dataset = read_unexpanded(data, use_original_rows, base.env, base.episode_limit, alignment)
     task = environment.find_task(dataset, base.env)
     if task is None:
         raise BgtoolError(f"compare needs an env to score in, and {dataset.path} names none. Pass --env.")

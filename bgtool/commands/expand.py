@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bgtool.config import Config, layered, read_settings, resolve
+from bgtool.data.reward_function import RewardSource, load_reward
 from bgtool.errors import BgtoolError
 from bgtool.files import check_output_file
 from bgtool.ranks import Ranks
@@ -20,6 +21,7 @@ def expand(
     *,
     delta: float | None = None,
     rows: int | None = None,
+    reward: RewardSource | None = None,
     preset: str | None = None,
     seed: int | None = None,
     device: str | None = None,
@@ -40,7 +42,13 @@ def expand(
         settings, backends = configure(device, layered(asked, flags), {}, inherited)
         _check_compatible(settings, opened)
         check_output_file(out, force, opened.dataset_path, opened.folder)
-        record = expand_run(opened, opened.dataset(), out, settings, backends, ranks)
+        if reward is None and opened.manifest["reward"]:
+            raise BgtoolError(
+                f"{opened.folder} was fitted with the reward function {opened.manifest['reward']!r}. A run never makes "
+                "bgtool import anything, so name it again with --reward."
+            )
+        function = None if reward is None else load_reward(reward)
+        record = expand_run(opened, opened.dataset(), out, settings, backends, ranks, function)
         latest["path"] = out
     return record
 

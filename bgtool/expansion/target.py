@@ -2,16 +2,42 @@
 
 import numpy as np
 
-from bgtool.data.dataset import Dataset
+from bgtool.data.dataset import Dataset, Episodes
+from bgtool.expansion.returns import expected_rest
 
 TARGET_QUANTILE = 0.9
+HARDEST_STARTS = 0.1
 
 
-def recommend(dataset: Dataset, added_returns: np.ndarray | None = None) -> tuple[float, float]:
-    """A target return that the file shows how to reach, and the scale that brings its returns into [-1, 1]."""
-    returns = dataset.episode_returns
-    target = returns.max()
-    if added_returns is not None:
-        target = max(target, np.quantile(added_returns, TARGET_QUANTILE))
+def recommend(dataset: Dataset, limit: int | None = None, added: float | None = None) -> tuple[float, float]:
+    """A target return that the file shows how to reach, and the scale that brings its returns into [-1, 1].
+
+    `added` is the target of the episodes that are added to it.
+    """
+    returns, lengths = dataset.episode_returns, dataset.episode_lengths
+    firsts, finished = dataset.episode_ends - lengths, dataset.terminals[dataset.episode_ends - 1]
+    # A recording that is cut off has costs still to pay. What it might still earn, the file doesn't show.
+    rest = expected_rest(dataset, (limit or dataset.episode_limit or lengths.max()) - lengths)
+    whole = returns + np.minimum(rest, 0) * ~finished
+    real = dataset.modelled[firsts] & (lengths > 1)  # A row on the goal is no episode.
+    whole, finished = (whole[real], finished[real]) if real.any() else (whole, finished)
+    if _pays_until_the_end(whole, finished):
+        target = np.median(whole[finished]) if added is None else added
+    else:
+        target = whole.max() if added is None else max(whole.max(), added)
     largest = max(abs(target), np.abs(returns).max())
     return float(f"{target:.4g}"), float(f"{1 / largest:.2g}") if largest else 1.0
+
+
+def target_of(added: Episodes, start_values: np.ndarray) -> float:
+    """A return that the added episodes earn, and that doesn't run out before an episode ends."""
+    returns, finished = added.returns, added.terminals[added.starts + added.lengths - 1]
+    if not _pays_until_the_end(returns, finished):
+        return float(np.quantile(returns, TARGET_QUANTILE))
+    returns, values = returns[finished], start_values[finished]
+    return float(np.median(returns[values <= np.quantile(values, HARDEST_STARTS)]))
+
+
+def _pays_until_the_end(returns: np.ndarray, finished: np.ndarray) -> bool:
+    """Where each step costs until a goal ends the episode, the best return belongs to a start beside the goal."""
+    return bool(finished[returns.argmax()] and np.median(returns[finished]) < 0)

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -16,12 +15,17 @@ from bgtool.branches.operations import Operations
 from bgtool.branches.support import Support
 from bgtool.config import BranchConfig, Config
 from bgtool.data.dataset import Dataset, Episodes
+from bgtool.data.step_error import FALSE_STEP
 from bgtool.expansion import tails
+from bgtool.expansion.assembly import assemble
 from bgtool.expansion.plan import Order, Plan
 from bgtool.expansion.rarity import rarity_weights
-from bgtool.expansion.starts import anywhere, is_episodic
+from bgtool.expansion.returns import gains
+from bgtool.expansion.starts import is_episodic
 from bgtool.methods import constants as shared
+from bgtool.methods import measuring
 from bgtool.methods.method import Method
+from bgtool.methods.verdict import Verdict, judge
 from bgtool.methods.workshop import Workshop
 from bgtool.training.experience import Experience
 
@@ -30,19 +34,15 @@ class Chained(Method):
     @abstractmethod
     def starts(self, experience: Experience) -> Tensor: ...
 
-    @abstractmethod
-    def wants_openings(self, dataset: Dataset) -> bool: ...
-
-    @abstractmethod
-    def improves(self, experience: Experience, episodes: Episodes) -> np.ndarray:
-        """Which episodes deserve to be repeated."""
+    def wants_openings(self, dataset: Dataset) -> bool:
+        return False
 
     def support(self, operations: Operations) -> Support:
         return Support(self.models.scales, self.anchors, self.calibration, operations.support)
 
     def gates(self, config: BranchConfig, operations: Operations) -> list[Gate]:
-        usual_doubt = max(self.calibration.held_out_doubt, self.calibration.actor_doubt)
-        trust = TrustGate(max(config.trust * usual_doubt, shared.NEGLIGIBLE_DOUBT))
+        usual_doubt = max(self.calibration.chain_doubt, self.calibration.actor_doubt, shared.NEGLIGIBLE_DOUBT)
+        trust = TrustGate(config.trust * usual_doubt)
         if not config.support:
             return [trust]
         value = operations.for_inference(self.models.value)
@@ -53,52 +53,55 @@ class Chained(Method):
 
     def plan(self, experience: Experience, config: Config) -> Plan:
         branches, dataset, limit = config.branches, experience.dataset, self.calibration.episode_limit
-        found = self.calibration if branches.gated else replace(self.calibration, trust=1.0)
         # A reset is what evaluation starts from. Elsewhere a recorded step would only teach a step astray.
-        prefix = int(is_episodic(dataset) and found.is_trusted and limit > 1)
-        length = min(branches.length or max(round(limit * found.trust), config.denoiser.horizon), limit - prefix)
-        share = max(shared.CHAIN_ROWS_PER_ORIGINAL * found.trust**4, shared.LEAST_SHARE)
-        rows = branches.rows or max(round(len(dataset) * share), prefix + length)
-        unique, stops_short = min(branches.unique_rows, rows), prefix + length < limit
-        opening = math.ceil(limit / shared.OPENINGS_PER_LIMIT)
-        wanted = self.wants_openings(dataset) and not stops_short
+        prefix = int(is_episodic(dataset) and limit > 1)
+        gets_through = self.calibration.trust >= shared.FEWEST_SURVIVORS or not branches.gated
+        length = branches.length or (limit if gets_through else max(self.calibration.reach // 2, 1))
+        length = min(length, limit - prefix)
+        rows = branches.rows or max(
+            shared.CHAIN_ROWS_PER_ORIGINAL * len(dataset), branches.unique_rows, prefix + length
+        )
+        unique, opening = min(branches.unique_rows, rows), math.ceil(limit / shared.OPENINGS_PER_LIMIT)
+        wanted = self.wants_openings(dataset) and prefix + length == limit
         opening_rows = int(min(branches.openings * unique, unique / 2 / opening)) * opening if wanted else 0
         orders = Order("chains", length, unique - opening_rows), Order("openings", opening, opening_rows)
-        # Doubtful branches are spread thin, so that they outweigh the recorded rows nowhere.
-        starts = self.starts(experience) if found.is_trusted else anywhere(experience)
-        return Plan(starts, prefix, orders if opening_rows else orders[:1], rows, stops_short or opening_rows > 0)
+        return Plan(self.starts(experience), prefix, orders if opening_rows else orders[:1], rows, False)
 
     def finish(
         self, experience: Experience, plan: Plan, grown: Sequence[Episodes], value: tails.Value
     ) -> tuple[Episodes, np.ndarray]:
-        episodes, *openings = grown
-        whole = len(episodes.starts)
-        if openings:
-            episodes = Episodes.joined([episodes, tails.like_whole_chains(openings[0], value, episodes)])
-        elif plan.estimates_tails:
-            episodes = tails.by_recorded_ratio(episodes, value, experience.recorded_returns, experience.returns)
-        weights = np.ones(len(episodes.starts))
+        episodes, whole = Episodes.joined(grown), len(grown[0].starts)
+        weights, improves = (
+            np.ones(len(episodes.starts)),
+            gains(grown[0], experience.dataset, self.calibration.episode_limit) > 0,
+        )
         if len(weights) > whole:
             points = self.models.scales.in_reaches(torch.from_numpy(episodes.observations).to(experience.device))
             weights = rarity_weights(points, episodes.lengths, self.anchors, np.arange(len(weights)) >= whole)
-        return episodes, weights * self.improves(experience, episodes)
+            weights[whole:] *= improves.mean()
+        weights[:whole] *= improves
+        return episodes, weights
+
+    def verdict(self) -> Verdict:
+        return judge(self.calibration)
 
     def findings(self) -> dict[str, str]:
-        return {
-            "World models' disagreement on chains": f"{self.calibration.chain_doubt:.2%}",
-            "Trust, from 0 to 1": f"{self.calibration.trust:.2f}",
-        }
+        return {"Trial chains that got through": f"{self.calibration.trust:.0%}"}
 
-    def with_reach(self, workshop: Workshop) -> Self:
-        """Where hardly any chain gets far on the support and trust tests, trust half the distance that they do get."""
-        limit, trust = self.calibration.episode_limit, self.calibration.trust
-        length = max(math.ceil(trust * limit), workshop.config.denoiser.horizon)
-        starts = self.starts(workshop.experience)
-        chains = self.scout(workshop, "trial", shared.TRIAL_CHAINS, length, starts, gated=True).chains
-        if (chains.lengths > 0).float().mean() >= shared.FEWEST_SURVIVORS:
-            return self
-        return self.calibrated(trust=min(trust, float(chains.farthest.median()) / 2 / limit))
-
-
-def trust_at(error: float, trusted: float) -> float:
-    return (trusted / max(error, trusted)) ** 2
+    def tried(self, workshop: Workshop) -> Self:
+        """Grow a few whole chains as `expand` would, and measure the rows that are chosen."""
+        experience, branches = workshop.experience, workshop.config.branches
+        size, starts = (shared.TRIAL_CHAINS, self.calibration.episode_limit), self.starts(experience)
+        chains, rows, _ = self.scout(workshop, "trial", *size, starts, delta=max(branches.delta, shared.TRIAL_DELTA))
+        episodes = assemble(chains, workshop.config.denoiser.history, 0, rows)
+        gained = gains(episodes, experience.dataset, size[1]) if len(episodes) else np.zeros(1)
+        doubts = chains.doubts[chains.doubts > 0]
+        return self.calibrated(
+            wrong_rewards=0.0 if self.reward else measuring.wrong_rewards(self.models, experience, workshop.gamma),
+            trust=float((chains.lengths > 0).float().mean()),
+            reach=int(chains.farthest.median()),
+            disputed_steps=float((doubts > FALSE_STEP).sum() / max(len(doubts), 1)),
+            earned=float(episodes.returns.mean()) if len(episodes) else 0.0,
+            gain=float(gained.mean()),
+            gain_error=float(gained.std() / math.sqrt(max(len(gained) - 1, 1))),
+        )

@@ -4,14 +4,21 @@
 HORIZONS_PER_EPISODE = 4  # γ = 1 - 4 / limit
 PROBE_CHAINS = 64
 FAR_SCOUTS_PER_LIMIT = 3
-TRIAL_CHAINS, FEWEST_SURVIVORS = 16, 0.25
+TRIAL_CHAINS, FEWEST_SURVIVORS = 32, 0.25
+TRIAL_DELTA = 0.5  # at least: `expand` may choose another δ, so a strict one is no reason to skip
 
 # Gates
 SUPPORT_QUANTILE, LEAST_RADIUS = 0.999, 0.05
 SUPPORT_MARGIN = 0.5  # A branch is rejected this share of the radius beyond it, and only penalised before that.
-NEGLIGIBLE_DOUBT = 0.02  # Disagreement below this share of a typical step never counts against a branch.
+NEGLIGIBLE_DOUBT = 0.033  # of a typical step. Three times this is half of a false step.
+
+# The verdict
+WORST_ERROR = 0.4  # the median held-out step error
+WRONG_REWARD, MOST_WRONG_REWARDS = 0.2, 0.1  # in deviations of the rewards, and the share of held-out rows
+CLEAR_GAIN = 2.0  # standard errors
+FEW_ROWS, TOLERATED_LOSS = 50_000, 0.1  # Below so many rows, chains may earn this share less than the recordings.
+NOTABLE_DISPUTES = 0.01
 
 # The size of an expansion
 CHAIN_ROWS_PER_ORIGINAL = 3
-LEAST_SHARE = 0.02
 OPENINGS_PER_LIMIT = 6

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bgtool.branches import outcomes
 from bgtool.branches.filter import Candidates
 from bgtool.branches.operations import Operations
 from bgtool.branches.replay import doubt
 from bgtool.branches.sampler import noise_levels
 from bgtool.config import Config
 from bgtool.data.step_error import step_errors
-from bgtool.methods.constants import LEAST_RADIUS, SUPPORT_QUANTILE
+from bgtool.methods.constants import LEAST_RADIUS, SUPPORT_QUANTILE, WRONG_REWARD
 from bgtool.models.generator import Generator
 from bgtool.models.scales import Scales
 from bgtool.models.world import WorldModel
@@ -56,6 +57,13 @@ def world_errors(world: WorldModel, witness: WorldModel, experience: Experience)
     predicted = world.replay(states, actions[..., None, :])[..., 1, :]
     doubts = doubt(witness, scales.features(states, actions), states, predicted)
     return _median_step_error(scales, predicted, states, window.states[:, 1:]), float(doubts.mean())
+
+
+@torch.no_grad()
+def wrong_rewards(models: Generator, experience: Experience, gamma: float) -> float:
+    steps = experience.steps.at(_held_out(experience, 0))
+    written = outcomes.learned(models, gamma, models.scales.features(steps.states, steps.actions)).rewards
+    return float(((written - steps.rewards).abs() > WRONG_REWARD * models.scales.reward_std).float().mean())
 
 
 @torch.no_grad()

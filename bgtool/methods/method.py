@@ -17,9 +17,11 @@ from bgtool.branches.link import Linker
 from bgtool.branches.operations import Operations
 from bgtool.config import BranchConfig, Config
 from bgtool.data.dataset import Episodes
+from bgtool.data.reward_function import RewardFunction
 from bgtool.expansion.growing import Grown, grow
 from bgtool.expansion.plan import Plan
 from bgtool.expansion.tails import Value
+from bgtool.methods.verdict import Verdict
 from bgtool.methods.workshop import Workshop
 from bgtool.models.generator import Generator
 from bgtool.models.scales import Scales
@@ -31,6 +33,7 @@ class Method(ABC):
     models: Generator
     anchors: Tensor
     calibration: Calibration
+    reward: RewardFunction | None = None  # the user's, in place of the learned one
 
     @classmethod
     @abstractmethod
@@ -63,6 +66,10 @@ class Method(ABC):
         self, experience: Experience, plan: Plan, grown: Sequence[Episodes], value: Value
     ) -> tuple[Episodes, np.ndarray]:
         """From the episodes of each order, those to write and their weights. One of weight 0 is written once."""
+
+    @abstractmethod
+    def verdict(self) -> Verdict:
+        """Whether its rows should be added, from what `fit` measured."""
 
     @abstractmethod
     def proposer_name(self, config: Config) -> str: ...

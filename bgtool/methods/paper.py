@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bgtool.branches import outcomes
 from bgtool.branches.candidates import Branches, Gate, Proposer
 from bgtool.branches.denoising import Denoising, source_name
 from bgtool.branches.operations import Operations
@@ -18,6 +19,7 @@ from bgtool.expansion.plan import Order, Plan
 from bgtool.expansion.starts import anywhere
 from bgtool.methods import measuring
 from bgtool.methods.method import Method
+from bgtool.methods.verdict import Verdict
 from bgtool.methods.workshop import Workshop
 from bgtool.models.generator import Generator, new_denoiser, new_value
 from bgtool.models.scales import Scales
@@ -42,7 +44,7 @@ class Paper(Method):
         config, experience, backends = workshop.config, workshop.experience, workshop.backends
         models = cls.networks(workshop.scales, config)
         workshop.train(workshop.value_job("value", models.value, config.value.steps), *workshop.denoiser_jobs(models))
-        return cls(models, workshop.anchors, workshop.calibration).calibrated(
+        return cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
             held_out_error=measuring.denoiser_error(models, experience, config, backends),
             delta_unit=measuring.delta_unit(models, experience, workshop.gamma, backends),
         )
@@ -56,6 +58,8 @@ class Paper(Method):
             steps.states[:, :, 0] = state[:, None]  # Where the segment's last step led is recorded.
             # The last state's successor is unknown, so it repeats.
             next_states = torch.cat([steps.states[:, :, 1:], steps.states[:, :, -1:]], 2)
+            if self.reward:
+                steps = Steps(*steps[:2], *outcomes.given(self.reward, steps.states, steps.actions, next_states)[:2])
             ending, last = steps.terminals.float(), steps.states[:, :, -1]
             rank = worth(value, self.calibration.gamma, steps.rewards, ending, last)
             return Branches(steps, next_states, torch.zeros_like(steps.rewards)), rank
@@ -83,6 +87,13 @@ class Paper(Method):
         if plan.estimates_tails:
             episodes = tails.by_recorded_ratio(episodes, value, experience.recorded_returns, experience.returns)
         return episodes, np.ones(len(episodes.starts))
+
+    def verdict(self) -> Verdict:
+        reason = (
+            "The paper's method was asked for, so its branches are added untried. Their first steps err by "
+            f"{self.calibration.held_out_error:.0%} of a typical one in the median, and last rows hold an estimate."
+        )
+        return Verdict("use", [reason])
 
     def proposer_name(self, config: Config) -> str:
         return source_name(config.branches)

@@ -9,7 +9,9 @@ from bgtool.backends.dispatch import Backends
 from bgtool.branches.calibration import Calibration
 from bgtool.config import Config, Network
 from bgtool.data.dataset import Dataset
+from bgtool.data.reward_function import RewardFunction
 from bgtool.errors import BgtoolError
+from bgtool.expansion.endings import with_natural_ends
 from bgtool.methods import measuring
 from bgtool.methods.constants import HORIZONS_PER_EPISODE
 from bgtool.models.generator import Generator, new_worlds
@@ -28,12 +30,19 @@ class Workshop:
     """Every step is repeatable and has a checkpoint, so a second run resumes."""
 
     def __init__(
-        self, dataset: Dataset, config: Config, episode_limit: int, checkpoints: Path, log: Path, backends: Backends
+        self,
+        dataset: Dataset,
+        config: Config,
+        episode_limit: int,
+        checkpoints: Path,
+        log: Path,
+        backends: Backends,
+        reward: RewardFunction | None,
     ) -> None:
         self.config, self.checkpoints, self.log = config, checkpoints, log
-        self.backends, self.device = backends, backends.device
+        self.backends, self.device, self.reward = backends, backends.device, reward
         self.gamma = config.value.gamma or max(1 - HORIZONS_PER_EPISODE / episode_limit, 0.9)
-        self.experience = Experience(dataset, self.gamma, self.device)
+        self.experience = Experience(with_natural_ends(dataset), self.gamma, self.device)
         horizon = config.denoiser.horizon
         if len(self.experience.rows(ahead=horizon)) == 0:
             raise BgtoolError(
@@ -44,7 +53,9 @@ class Workshop:
         self.anchors, radius, slow_radius = measuring.support(
             self.scales, self.experience, config.branches.anchors, backends
         )
-        self.calibration = Calibration(self.gamma, episode_limit, support_radius=radius, slow_radius=slow_radius)
+        self.calibration = Calibration(
+            self.gamma, episode_limit, len(dataset), support_radius=radius, slow_radius=slow_radius
+        )
 
     @cached_property
     def first_world(self) -> WorldModel:

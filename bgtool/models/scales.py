@@ -14,7 +14,8 @@ class Scales(nn.Module):
     state_low: Tensor
     state_high: Tensor
     moving: Tensor  # (S,): 0 for a column that never changes within an episode, else 1
-    clipped: Tensor  # (S,) bool: whether the env clips a column to its range; runs of format 1 lack it
+    clipped: Tensor  # (S,) bool: whether the env clips a column to its range
+    unit_vectors: Tensor  # (groups, S): 1 on columns whose squares sum to 1, such as a cosine and a sine
     change_std: Tensor  # (H, S): the size of each column's change over 1 to H steps
     slow_columns: Tensor  # those that move little against their range, such as a position
     slow_gain: Tensor
@@ -28,6 +29,7 @@ class Scales(nn.Module):
     reward_levels: Tensor  # empty unless rewards take few values
     terminates: Tensor  # whether the data has any terminal
     return_unit: Tensor
+    return_base: Tensor  # the return that V's networks measure from
     return_range: Tensor  # the discounted returns that the rewards allow
 
     def __init__(self, statistics: dict[str, Tensor]) -> None:
@@ -49,6 +51,13 @@ class Scales(nn.Module):
     def in_reaches(self, states: Tensor) -> Tensor:
         """States in units of how far each column moves over a branch, which makes distances meaningful."""
         return (states - self.state_mean) / self.change_std[-1]
+
+    def settle(self, states: Tensor) -> Tensor:
+        """Predicted states within what all recorded ones keep to, or small errors add up to impossible states."""
+        states = torch.where(self.clipped, states.clamp(self.state_low, self.state_high), states)
+        if len(groups := self.unit_vectors):
+            states = states * (1 + ((states.square() @ groups.T).rsqrt() - 1) @ groups)
+        return states
 
     def clip_actions(self, actions: Tensor) -> Tensor:
         return actions.clamp(self.action_low, self.action_high)

@@ -11,7 +11,7 @@ LARGEST_OUTPUT = 15.0  # Keeps sinh finite.
 
 
 class ValueFunction(nn.Module):
-    """The networks predict asinh(return / unit), so small returns far from a reward keep their precision."""
+    """The networks predict asinh((return - base) / unit), so small returns far from a reward keep their precision."""
 
     def __init__(self, scales: Scales, width: int, depth: int, with_q: bool) -> None:
         super().__init__()
@@ -23,11 +23,11 @@ class ValueFunction(nn.Module):
         )
 
     def _to_return(self, output: Tensor) -> Tensor:
-        return self.scales.return_unit * output.clamp(-LARGEST_OUTPUT, LARGEST_OUTPUT).sinh()
+        return self.scales.return_base + self.scales.return_unit * output.clamp(-LARGEST_OUTPUT, LARGEST_OUTPUT).sinh()
 
     def precision(self, returns: Tensor) -> Tensor:
         """The change in return that one unit of network output makes, near `returns`."""
-        return torch.hypot(returns.detach(), self.scales.return_unit)
+        return torch.hypot(returns.detach() - self.scales.return_base, self.scales.return_unit)
 
     def value_and_spread(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """V(s), and the absolute TD error that it expects there."""

@@ -37,6 +37,9 @@ class WorldModel(nn.Module):
     def step(self, state: Tensor, action: Tensor) -> Tensor:
         return torch.addcmul(state, self.scaled_change(self.scales.features(state, action)), self.scales.change_std[0])
 
+    def advance(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.scales.settle(self.step(state, action))
+
     def replay(self, state: Tensor, actions: Tensor) -> Tensor:
         """The T + 1 states that `actions` (..., T, A) lead through, starting with `state` (..., S)."""
-        return torch.stack(list(accumulate(actions.unbind(-2), self.step, initial=state)), -2)
+        return torch.stack(list(accumulate(actions.unbind(-2), self.advance, initial=state)), -2)

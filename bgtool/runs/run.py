@@ -1,6 +1,5 @@
 """A run folder: the fitted models, the settings that made them, and the dataset that they belong to."""
 
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import torch
 from bgtool.branches.calibration import Calibration
 from bgtool.config import Config, read_settings, resolve, write_config
 from bgtool.data.dataset import Dataset
-from bgtool.data.read import fingerprint, original_rows, read_dataset
+from bgtool.data.reference import reopen_source, source_path
 from bgtool.errors import BgtoolError
 from bgtool.methods.method import Method
 from bgtool.methods.registry import METHODS
@@ -17,11 +16,6 @@ from bgtool.models.scales import Scales
 from bgtool.runs import migrations, store
 from bgtool.runs.store import Record
 from bgtool.tensors import load_tensors, save_tensors
-
-
-def describe_source(dataset: Dataset, content: str, run: Path) -> Record:
-    path = dataset.path.resolve()
-    return {"path": str(path), "relative_path": os.path.relpath(path, run.resolve()), "fingerprint": content}
 
 
 def save_run(folder: Path, identity: str, fitted: Method, config: Config, facts: Record) -> None:
@@ -50,6 +44,7 @@ class Run:
     def fitted(self, device: torch.device) -> Method:
         weights = load_tensors(self.folder / "models.safetensors")
         try:
+            weights = migrations.current_weights(weights)
             method, scales = METHODS[self.manifest["chosen_method"]], Scales(_under("scales", weights))
             models = method.networks(scales, self.config)
             for name, network in models.named_children():
@@ -60,16 +55,7 @@ class Run:
 
     @property
     def dataset_path(self) -> Path:
-        """Where the dataset lies beside the run, if both were moved, or else where it was."""
-        source = self.manifest["dataset"]
-        beside = (self.folder.resolve() / source["relative_path"]).resolve()
-        return beside if beside.exists() else Path(source["path"])
+        return source_path(self.manifest["dataset"], self.folder)
 
     def dataset(self) -> Dataset:
-        path = self.dataset_path
-        if not path.exists():
-            raise BgtoolError(f"{self.folder} was fitted on {path}, which is gone. Put it back, or fit again.")
-        dataset = original_rows(read_dataset(path))
-        if fingerprint(dataset) != self.manifest["dataset"]["fingerprint"]:
-            raise BgtoolError(f"{path} has changed since {self.folder} was fitted on it. Run `bgtool fit` again.")
-        return dataset
+        return reopen_source(self.manifest["dataset"], self.folder)

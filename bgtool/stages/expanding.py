@@ -2,25 +2,33 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from bgtool import __version__, console
 from bgtool.backends.dispatch import Backends
 from bgtool.config import BranchConfig, Config
-from bgtool.data.dataset import Dataset
+from bgtool.data.dataset import Dataset, Episodes
+from bgtool.data.reward_function import RewardFunction
 from bgtool.data.write import write_expanded
 from bgtool.errors import NothingPassed
 from bgtool.expansion import repeats
 from bgtool.expansion.blocks import Harvester
-from bgtool.expansion.target import recommend
+from bgtool.expansion.endings import flagged_as_recorded, with_natural_ends
+from bgtool.expansion.target import recommend, target_of
 from bgtool.hashing import digest
+from bgtool.methods.method import Method
+from bgtool.methods.verdict import Verdict
 from bgtool.ranks import Ranks
 from bgtool.runs import store
 from bgtool.runs.run import Run
 from bgtool.runs.store import Record
+from bgtool.stages.user_reward import reward_digest
 from bgtool.training.experience import Experience
 
 REJECTIONS = {
@@ -31,41 +39,60 @@ REJECTIONS = {
 }
 
 
-def expand_run(run: Run, dataset: Dataset, out: Path, config: Config, backends: Backends, ranks: Ranks) -> Record:
-    branches, fitted = config.branches, run.fitted(backends.device)
+class Added(NamedTuple):
+    pieces: Iterable[Episodes] = ()
+    rows: int = 0
+    unique_rows: int = 0
+    improving_share: float = 0.0
+    target: float | None = None
+    estimates_tails: bool = False
+
+
+def expand_run(
+    run: Run,
+    dataset: Dataset,
+    out: Path,
+    config: Config,
+    backends: Backends,
+    ranks: Ranks,
+    reward: RewardFunction | None = None,
+) -> Record:
+    branches, fitted = config.branches, replace(run.fitted(backends.device), reward=reward)
+    verdict, modelled = Verdict(run.manifest["verdict"], run.manifest["reasons"]), with_natural_ends(dataset)
     raw_delta = branches.delta * fitted.calibration.delta_unit
     console.note(f"δ = {branches.delta:g} units of Eq. 12's usual error, or {raw_delta:.3g} in reward units.")
     if not branches.gated:
         console.warn("The quality gates are off, as in the smoke preset: the added rows are good for tests only.")
     elif not run.config.branches.gated:
         console.warn(f"{run.folder} was fitted with the gates off, for tests. Fit again with another preset.")
-    identity = digest(run.manifest["identity"], config.seed, branches, config.kernels, backends.device.type)
+    settings = config.seed, branches, config.kernels, backends.device.type, reward and reward_digest(reward, dataset)
+    identity, added, tally = digest(run.manifest["identity"], *settings), Added(), Counter[str]()
 
-    experience = Experience(dataset, fitted.calibration.gamma, backends.device)
-    plan = fitted.plan(experience, config)
     with ExitStack() as stack:
         work = Path(ranks.first(lambda: str(stack.enter_context(store.resumable(out.resolve(), identity)))))
-        harvester = Harvester(fitted.linker(branches, backends), plan, experience, config, work, ranks)
-        grown = harvester.harvest()
-        ranks.each(lambda: None)  # Every rank has read the blocks before the first clears them away.
-        if ranks.number == 0:
-            _print_tally(harvester.tally)
-        if not grown:
-            stack.close()
-            raise NothingPassed(_nothing_passed(harvester.blocked_errors, branches))
+        if verdict.verdict == "use" or branches.rows or not branches.gated:
+            experience = Experience(modelled, fitted.calibration.gamma, backends.device)
+            plan = fitted.plan(experience, config)
+            harvester = Harvester(fitted.linker(branches, backends), plan, experience, config, work, ranks)
+            grown, tally = harvester.harvest(), harvester.tally
+            ranks.each(lambda: None)  # Every rank has read the blocks before the first clears them away.
+            if ranks.number == 0:
+                _print_tally(tally)
+            if not grown:
+                stack.close()
+                raise NothingPassed(_nothing_passed(harvester.blocked_errors, branches))
+            added = _arrange(fitted, harvester, grown, dataset)
 
-        episodes, weights = fitted.finish(experience, plan, grown, harvester.linker.values)
-        order, sizes = repeats.sequence(episodes.lengths, weights, plan.most_rows, exact=branches.rows is not None)
-        rows = int(sizes.sum())
-        target, scale = recommend(dataset, episodes.returns)
+        target, scale = recommend(modelled, fitted.calibration.episode_limit, added.target)
         record = {
             "dataset": str(out),
             "run": str(run.folder),
-            "added_rows": rows,
-            "unique_rows": int(sizes[: len(weights)].sum()),
-            **{name: harvester.tally[name] for name in ("candidates", "accepted", "chains", "dropped_chains")},
-            "rejected": {name: harvester.tally[name] for name in REJECTIONS},
-            "improving_share": float(np.mean(weights > 0)),
+            **verdict._asdict(),
+            "added_rows": added.rows,
+            "unique_rows": added.unique_rows,
+            **{name: tally[name] for name in ("candidates", "accepted", "chains", "dropped_chains")},
+            "rejected": {name: tally[name] for name in REJECTIONS},
+            "improving_share": added.improving_share,
             "delta": branches.delta if math.isfinite(raw_delta) else None,
             "raw_delta": raw_delta if math.isfinite(raw_delta) else None,
             "target_return": target if config.dt.target_return is None else config.dt.target_return,
@@ -80,15 +107,34 @@ def expand_run(run: Run, dataset: Dataset, out: Path, config: Config, backends: 
             "env": config.env or dataset.env_id or run.manifest["env"],
             "asked_env": config.env,
             "episode_limit": fitted.calibration.episode_limit,
-            "estimated_tails": plan.estimates_tails,
+            "estimated_tails": added.estimates_tails,
+            "reward": reward and reward.name,
         }
-        added = repeats.pieces(episodes, order, sizes)
-        ranks.first(lambda: write_expanded(out, dataset, added, rows, provenance))
+        ranks.first(lambda: write_expanded(out, dataset, added.pieces, added.rows, provenance))
+    verdict.show()
+    if verdict.verdict == "skip":
+        console.note("Rows were added all the same." if added.rows else "No rows were added. --rows N overrides that.")
     console.note(
-        f"Wrote {out}: {len(dataset):,} original rows and {rows:,} added ({record['unique_rows']:,} unique). "
+        f"Wrote {out}: {len(dataset):,} original rows and {added.rows:,} added ({added.unique_rows:,} unique). "
         f"Use target return {record['target_return']:g} and return scale {record['return_scale']:g}."
     )
     return record
+
+
+def _arrange(fitted: Method, harvester: Harvester, grown: list[Episodes], dataset: Dataset) -> Added:
+    plan, values = harvester.plan, harvester.linker.values
+    episodes, weights = fitted.finish(harvester.experience, plan, grown, values)
+    exact = harvester.config.branches.rows is not None
+    order, sizes = repeats.sequence(episodes.lengths, weights, plan.most_rows, exact)
+    whole = episodes.rows(slice(len(grown[0])))
+    return Added(
+        repeats.pieces(flagged_as_recorded(episodes, dataset), order, sizes),
+        int(sizes.sum()),
+        int(sizes[: len(weights)].sum()),
+        float(np.mean(weights[: len(whole.starts)] > 0)),
+        target_of(whole, values(whole.observations[whole.starts])),
+        plan.estimates_tails,
+    )
 
 
 def _print_tally(tally: Counter[str]) -> None:

@@ -1,18 +1,20 @@
 """Measure a dataset's units and bounds."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from bgtool.data.windows import ROWS_AT_ONCE
+from bgtool.data.windows import ROWS_AT_ONCE, returns_to_go
 from bgtool.models.scales import Scales
 from bgtool.training.experience import Experience, evenly
 
 SAMPLE_ROWS = 200_000
 MOST_REWARD_LEVELS = 16
 SLOW_SHARE = 0.35  # A slow column moves less than this share of its deviation over a branch.
-DRIFT_EXPONENT = 0.75  # Change grows with time to the power 0.5 in a random walk, and 1 on a straight line.
+SLOWEST_MULTIPLE = 2.0  # A faster one, such as a tilt, would widen their radius until walls fit inside it.
 MOST_SLOW_COLUMNS = 4
 FOLD = 64
+UNIT_ROWS, UNIT_TOLERANCE = 1000, 1e-3
 CLIPPED_SHARE = 0.001  # of the rows, on the very ends of a column's range
 
 
@@ -53,6 +55,37 @@ def _return_range(rewards: Tensor, terminals: Tensor, gamma: float) -> Tensor:
     return torch.stack([low.clamp_max(0), high.clamp_min(0)])
 
 
+def _against_usual_reward(experience: Experience, sample: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """The return of earning for ever the reward that most rows have, if any, and each row's return beyond that.
+
+    So a cost of 1 for each step until a goal is the same problem as a reward on the goal.
+    """
+    usual, dataset = sample.median(), experience.dataset
+    if usual == 0 or 2 * (sample == usual).sum() <= len(sample):
+        return usual * 0, experience.returns
+    base = usual / (1 - gamma)
+    beyond = dataset.rewards - float(usual) - np.float32(gamma * float(base)) * dataset.terminals
+    return base, torch.from_numpy(returns_to_go(beyond, dataset.episode_ends, gamma)).to(experience.device)
+
+
+def _unit_vectors(states: Tensor) -> Tensor:
+    """(groups, S): columns whose squares always sum to 1. Any two, or three or four that stand side by side."""
+    squares = states[:: max(len(states) // UNIT_ROWS, 1)].square()
+    size, varies = squares.shape[1], squares.std(0, correction=0) > 10 * UNIT_TOLERANCE
+    means = squares.mean(0).masked_fill(~varies, torch.nan)
+    pairs = ((means[:, None] + means - 1).abs() < UNIT_TOLERANCE).triu(1).nonzero()[: 4 * size].tolist()
+    runs = [list(range(first, first + count)) for count in (3, 4) for first in range(size - count + 1)]
+    groups = states.new_zeros(0, size)
+    for columns in pairs + runs:
+        is_unit = (
+            varies[columns].all() and ((squares[:, columns].sum(1) - 1).abs() < UNIT_TOLERANCE).float().mean() > 0.99
+        )
+        if is_unit and not groups[:, columns].any():
+            groups = torch.cat([groups, states.new_zeros(1, size)])
+            groups[-1, columns] = 1
+    return groups
+
+
 def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales:
     steps = experience.steps
     rows = evenly(experience.rows(ahead=1), SAMPLE_ROWS)
@@ -63,9 +96,9 @@ def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales
     change_std = torch.stack([change.square().mean(0).sqrt() for change in changes])
     change_std = torch.where(moving & (change_std > 0), change_std, state_std)
     pace = change_std[-1] / state_std
-    # A column that only sways, such as a tilt, would widen the slow columns' radius until walls fit inside it.
-    pace = pace.masked_fill(change_std[-1] < horizon**DRIFT_EXPONENT * change_std[0], torch.inf)
-    slow = pace.argsort(stable=True)[: min(int((pace < SLOW_SHARE).sum()), MOST_SLOW_COLUMNS)]
+    is_slow = (pace < SLOW_SHARE) & (pace <= SLOWEST_MULTIPLE * pace.min())
+    slow = pace.argsort(stable=True)[: min(int(is_slow.sum()), MOST_SLOW_COLUMNS)]
+    base, gains = _against_usual_reward(experience, rewards, gamma)
     reward_range = torch.stack(steps.rewards.aminmax())
     return_range = _return_range(steps.rewards, steps.terminals, gamma)
     (low, high), (action_low, action_high) = column_range(steps.states), column_range(steps.actions)
@@ -75,6 +108,7 @@ def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales
         "state_low": low,
         "state_high": high,
         "clipped": ((states == low) | (states == high)).sum(0) > max(CLIPPED_SHARE * len(states), 2),
+        "unit_vectors": _unit_vectors(states),
         "moving": moving.float(),
         "change_std": change_std,
         "slow_columns": slow,
@@ -89,9 +123,8 @@ def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales
         "reward_range": reward_range,
         "reward_levels": _reward_levels(steps.rewards, rewards),
         "terminates": steps.terminals.any(),
-        "return_unit": _or_one(
-            torch.maximum(experience.returns[rows].double().std(correction=0), return_range.diff()[0] / 200)
-        ),
+        "return_unit": _or_one(torch.maximum(gains[rows].double().std(correction=0), return_range.diff()[0] / 200)),
         "return_range": return_range,
+        "return_base": base,
     }
     return Scales({name: value.float() if value.is_floating_point() else value for name, value in statistics.items()})

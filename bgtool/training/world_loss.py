@@ -8,12 +8,12 @@ from torch.nn import functional as F
 
 from bgtool.models.world import WorldModel
 from bgtool.training.experience import Experience, draw, evenly
+from bgtool.training.outcome_loss import OutcomeLoss
 
 LINEAR_ROWS = 20_000
-EVENT_SHARE = 0.25
-EVENT_REACH = 8
+OUTCOME_SHARE = 0.25  # of the batch, for each kind of row that the outcomes are learned on
 SURVEYED_ROWS = 1_000_000
-SURPRISING_SHARE = 0.002
+SURPRISING_MISS, SURPRISING_SHARE = 0.1, 0.002  # of a typical step; and of the rows, at least
 SURPRISES_IN_BATCH = 0.25
 
 
@@ -52,12 +52,13 @@ def fit_linear_part(model: WorldModel, experience: Experience, pool: Tensor) -> 
 def worst_rows(model: WorldModel, experience: Experience, pool: Tensor) -> Tensor:
     surveyed = evenly(pool, SURVEYED_ROWS)
     batches = (transitions(model, experience, rows) for rows in surveyed.split(LINEAR_ROWS))
-    misses = torch.cat([(model.scaled_change(features) - change).norm(dim=-1) for features, change in batches])
-    return surveyed[misses.topk(math.ceil(SURPRISING_SHARE * len(misses))).indices]
+    misses = torch.cat([(model.scaled_change(features) - change).square().mean(-1) for features, change in batches])
+    count = max(int((misses > SURPRISING_MISS**2).sum()), math.ceil(SURPRISING_SHARE * len(misses)))
+    return surveyed[misses.topk(count).indices]
 
 
 class WorldLoss(nn.Module):
-    """A witness of the model `watched` gets part of each batch from the rows that this model misses most.
+    """A witness of the model `watched` gets part of each batch from the rows that this model misses.
 
     It then expects surprises such as collisions wherever they might happen, and there the two disagree.
     """
@@ -68,30 +69,13 @@ class WorldLoss(nn.Module):
         super().__init__()
         self.model, self.experience, self.batch = model, experience, batch
         self.pool = experience.rows(ahead=1, held_out=False)
-        self.outcome_pool = experience.rows(held_out=False)
         fit_linear_part(model, experience, self.pool)
         self.surprises = self.pool if watched is None else worst_rows(watched, experience, self.pool)
         self.alarming = int(SURPRISES_IN_BATCH * batch)
-        # Terminals and jumps in reward are rare and decide the ranking, so the rows around them are drawn more often.
-        rewards, terminals = experience.steps[2:]
-        jumps = rewards.diff(prepend=rewards[:1]).abs() > 2 * model.scales.reward_std
-        events = (jumps | terminals).nonzero()[:, 0]
-        around = events[:, None] + torch.arange(-EVENT_REACH, EVENT_REACH + 1, device=events.device)
-        around = torch.cat([around.flatten().clamp(0, len(rewards) - 1), terminals.nonzero()[:, 0].repeat(EVENT_REACH)])
-        around = around[experience.modelled[around] & ~experience.held_out[around]]
-        self.event_pool = around if len(around) else self.outcome_pool
+        self.outcomes = OutcomeLoss(model, experience, int(OUTCOME_SHARE * batch))
 
     def forward(self) -> Tensor:
         model = self.model
         rows = torch.cat([draw(self.pool, self.batch - self.alarming), draw(self.surprises, self.alarming)])
         features, change = transitions(model, self.experience, rows)
-        loss = F.smooth_l1_loss(model.scaled_change(features), change, beta=0.05)
-
-        events = int(EVENT_SHARE * self.batch)
-        steps = self.experience.steps.at(torch.cat([draw(self.event_pool, events), draw(self.outcome_pool, events)]))
-        rewards, logits = model.outcome(model.scales.features(steps.states, steps.actions))
-        rewards = torch.where(steps.terminals, rewards[:, 1], rewards[:, 0])
-        reward_errors = (rewards - steps.rewards) / model.scales.reward_std
-        return (
-            loss + reward_errors.square().mean() + F.binary_cross_entropy_with_logits(logits, steps.terminals.float())
-        )
+        return F.smooth_l1_loss(model.scaled_change(features), change, beta=0.05) + self.outcomes()

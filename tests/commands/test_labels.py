@@ -63,7 +63,7 @@ def test_an_actor_can_start_from_a_value_that_was_backed_up_through_q(maze, fold
 
 def test_a_run_with_the_gates_off_is_still_measured_and_named_as_such(maze, folder, capsys):
     blurred = corridor()
-    blurred["observations"][:, 0] += np.random.default_rng(0).normal(0, 0.1, len(blurred["rewards"]))
-    assert bgtool.fit(save("blurred.hdf5", blurred), preset="smoke")["trust"] < 0.5
+    blurred["observations"][:, 0] += np.random.default_rng(0).normal(0, 0.3, len(blurred["rewards"]))
+    assert bgtool.fit(save("blurred.hdf5", blurred), preset="smoke")["verdict"] == "skip"
     bgtool.expand(maze.run, "out.hdf5", preset="small", delta=np.inf, rows=50)
     assert "fitted with the gates off" in capsys.readouterr().err

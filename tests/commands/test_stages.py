@@ -27,8 +27,7 @@ def test_the_output_keeps_the_contract(maze):
         np.testing.assert_array_equal(expanded[key][:4000], column)
     assert not (expanded["terminals"] & expanded["timeouts"]).any()
     assert max(len(episode["rewards"]) for episode in added_episodes(maze.expanded, 4000)) == 300
-    assert set(expanded["rewards"][~expanded["timeouts"]]) == {0, 1}
-    assert np.mean(expanded["rewards"][4000:] > 1) < 0.005
+    assert set(expanded["rewards"]) == {0, 1}
     with h5py.File(maze.expanded) as file:
         assert json.loads(file.attrs["bgtool"])["target_return"] == maze.record["target_return"]
 
@@ -212,7 +211,7 @@ def test_the_demo_ends_with_both_scores(folder):
 
 def test_bench_gives_a_ratio_for_each_kernel(folder):
     speedup = bgtool.bench(preset="smoke")["speedup"]
-    assert speedup.keys() == {"sampler", "filter", "dt_step", "expand"}
+    assert speedup.keys() == {"sampler", "filter", "mlp_step", "denoiser_step", "dt_step", "fit", "expand"}
     assert all(0 < ratio < np.inf for ratio in speedup.values())
 
 
@@ -257,7 +256,7 @@ def test_a_minari_export_still_scores_in_its_maze(maze, folder):
 
 
 def test_compare_reports_an_arm_in_which_nothing_passes(maze, folder):
-    strict = {"branches": {"gated": True, "length": 20}}
+    strict = {"branches": {"gated": True, "length": 20, "rows": 1000}}
     record = bgtool.compare(
         maze.data, seeds=1, plain=False, preset="smoke", delta=1e-12, config=strict, ablations=["no-filter"], episodes=1
     )

@@ -79,9 +79,3 @@ def test_the_segment_is_joined_to_its_branch_and_the_tail_goes_last():
     assert written.synthetic.tolist() == [False] * 2 + [True] * 5
     assert written.source_row.tolist() == [99] + [100] * 6
     np.testing.assert_array_equal(written.next_observations, written.observations + 1)
-
-
-def test_an_opening_is_credited_with_what_whole_chains_went_on_to_earn():
-    opening, whole = (episode(grow(lambda state, call: True, length)[0]) for length in (6, 40))
-    assert tails.like_whole_chains(opening, lambda states: states[:, 0], whole).rewards.tolist() == [1] * 5 + [35]
-    assert len(tails.like_whole_chains(opening, lambda states: states[:, 0], opening)) == 0

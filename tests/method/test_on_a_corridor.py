@@ -5,12 +5,11 @@ import contextlib
 import numpy as np
 import pytest
 import torch
-from data_samples import save
+from data_samples import load, save
 from toys import added_episodes, corridor
 
 import bgtool
 from bgtool.config import merged
-from bgtool.data.dataset import Dataset
 from bgtool.runs.run import Run
 
 ARRAYS = corridor(400)
@@ -51,7 +50,7 @@ def test_chains_are_true_and_beat_the_recordings(runs, folder, name):
         assert not episode["terminals"][-1] or following[-1, 0] > 0.55
     assert 1.5 < max(episode["actions"].max() for episode in episodes) <= 2
     assert record["accepted"] + sum(record["rejected"].values()) == record["candidates"]
-    assert record["target_return"] == 1
+    assert (record["target_return"], record["verdict"]) == (1, "use")
 
 
 def test_the_paper_joins_recorded_segments_to_single_branches(runs, folder):
@@ -92,12 +91,6 @@ def test_an_actor_starts_at_resets_and_mid_episode(runs, folder):
     assert 0.3 < np.roll(ARRAYS["terminals"] | ARRAYS["timeouts"], 1)[sources].mean() < 0.7
 
 
-def test_an_actor_that_cannot_match_the_best_recordings_is_not_repeated(runs, folder, monkeypatch):
-    monkeypatch.setattr(Dataset, "episode_returns", np.full(400, 2.0))
-    record = bgtool.expand(runs["actor"], "out.hdf5")
-    assert (record["improving_share"], record["added_rows"]) == (0, record["unique_rows"])
-
-
 @pytest.mark.parametrize("name", ["chain", "actor"])
 def test_when_nothing_passes_the_suggested_delta_works(runs, folder, name):
     with pytest.raises(bgtool.BgtoolError, match="Try --delta") as failure:
@@ -107,13 +100,15 @@ def test_when_nothing_passes_the_suggested_delta_works(runs, folder, name):
     assert bgtool.expand(runs[name], "out.hdf5", delta=suggested, rows=200)["added_rows"] == 200
 
 
-@pytest.mark.parametrize(("blur", "above_error", "proposer"), [(0.1, 0.01, "actor"), (0.03, np.inf, "denoiser")])
-def test_unpredictable_physics_gets_short_chains_and_a_small_share(folder, blur, above_error, proposer):
-    noise = np.random.default_rng(0).normal(0, blur, ROWS).astype("f4")
-    noisy = ARRAYS | {"observations": ARRAYS["observations"] + np.outer(noise, [1, 0, 0]).astype("f4")}
-    config = merged(BRIEF, {"value": {"steps": 100}, "actor": {"above_error": above_error}})
-    fitted = bgtool.fit(save("noisy.hdf5", noisy), config=config)
-    assert fitted["proposer"] == proposer
-    assert fitted["trust"] < 0.5
-    assert bgtool.expand(out="out.hdf5")["added_rows"] < 0.75 * ROWS
-    assert max(len(episode["rewards"]) for episode in added_episodes("out.hdf5", ROWS)) <= 21
+@pytest.mark.parametrize("above_error", [0.01, np.inf])
+def test_unpredictable_physics_is_skipped_unless_rows_are_asked_for(folder, capsys, above_error):
+    noise = np.random.default_rng(0).normal(0, 0.2, (ROWS, 3)).astype("f4")
+    config = merged(BRIEF, {"value": {"steps": 60, "refits": 0}, "actor": {"above_error": above_error}})
+    fitted = bgtool.fit(save("noisy.hdf5", ARRAYS | {"observations": ARRAYS["observations"] + noise}), config=config)
+    assert (fitted["verdict"], "physics was not learned" in fitted["reasons"][0]) == ("skip", True)
+    capsys.readouterr()
+    record = bgtool.expand(out="out.hdf5")
+    assert (record["verdict"], record["reasons"], record["added_rows"]) == ("skip", fitted["reasons"], 0)
+    assert fitted["reasons"][0] in capsys.readouterr().err
+    np.testing.assert_array_equal(load("out.hdf5")["actions"], ARRAYS["actions"])
+    assert bgtool.expand(out="more.hdf5", rows=30, delta=np.inf)["added_rows"] == 30

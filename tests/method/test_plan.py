@@ -25,7 +25,7 @@ def plan_for(trust=1.0, from_resets=False, method=DiffusionChains):
     continues = ~ends if from_resets else np.arange(100_000) < 99_999
     dataset = Dataset(rows, rows, rows[:, 0], ends & False, ends, continues, ends | True, resets, Path())
     models = SimpleNamespace(value=SimpleNamespace(value=lambda states: states[:, 0]))
-    fitted = method(models, None, Calibration(0.99, 600, trust=trust))
+    fitted = method(models, None, Calibration(0.99, 600, trust=trust, reach=80))
     return fitted.plan(Experience(dataset, 0.99, torch.device("cpu")), resolve({"preset": "small"}))
 
 
@@ -54,17 +54,14 @@ def test_repeats_follow_the_weights_and_chains_without_any_shrink_the_file():
     assert np.bincount(order).tolist() == pytest.approx([3750, 11250, 1, 1], abs=4)
 
 
-def test_openings_are_few_and_only_where_episodes_may_start_anywhere_or_an_actor_does():
+def test_openings_are_few_and_only_where_episodes_may_start_anywhere():
     _, openings = plan_for().orders
     assert openings.rows / openings.length == 0.003 * 240_000
-    assert len(plan_for(from_resets=True).orders) == 1
-    assert plan_for(from_resets=True, method=ActorChains).orders[1] == openings
+    assert len(plan_for(from_resets=True).orders) == len(plan_for(method=ActorChains).orders) == 1
 
 
-def test_less_trust_means_shorter_chains_and_fewer_rows():
-    whole, halved, none = (plan_for(trust=trust) for trust in (1.0, 0.5, 0.0))
-    assert [each.orders[0].length for each in (whole, halved, none)] == [600, 300, 10]
-    assert [each.most_rows for each in (whole, halved, none)] == [300_000, 18_750, 2000]
+def test_chains_that_never_get_through_are_cut_short():
+    assert [plan_for(trust=trust).orders[0].length for trust in (1.0, 0.5, 0.0)] == [600, 600, 40]
 
 
 def test_an_episode_in_a_rare_place_gets_more_weight():

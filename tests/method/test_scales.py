@@ -15,10 +15,18 @@ def scales_of(*columns):
     return measure_scales(Experience(dataset, 0.99, torch.device("cpu")), 10, 0.99)
 
 
-def test_a_column_is_slow_if_it_drifts_and_not_if_it_only_sways_about_a_slow_mean(folder):
+def test_only_the_slowest_columns_are_slow_even_if_they_dither(folder):
     time = np.arange(5000)
-    position = np.sin(time / 300)
+    position = np.sin(time / 300) + 0.02 * np.sin(time)
     assert scales_of(position + 0.1 * np.sin(time), position, np.sin(time / 3)).slow_columns.tolist() == [1]
+
+
+def test_generated_states_keep_cosines_and_quaternions_at_unit_length(folder):
+    walk = np.random.default_rng(0).normal(size=(5000, 6)).cumsum(0)
+    quaternion = walk[:, 2:] / np.linalg.norm(walk[:, 2:], axis=1, keepdims=True)
+    scales = scales_of(np.cos(walk[:, 0]), walk[:, 1], np.sin(walk[:, 0]), *quaternion.T)
+    settled = scales.settle(torch.tensor([0.9, 1.5, 1.2, 0.1, 0.1, 0.1, 0.1]))
+    assert settled.tolist() == pytest.approx([0.6, 1.5, 0.8, 0.5, 0.5, 0.5, 0.5])
 
 
 def test_a_column_is_clipped_if_rows_pile_up_on_its_bounds(folder):

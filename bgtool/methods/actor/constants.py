@@ -1,7 +1,6 @@
 """The constants of an actor's chains."""
 
 # Fitting
-TRUSTED_ERROR = 0.3  # Above this step error, trust falls with its square.
 ERROR_QUANTILE, DOUBT_QUANTILE = 0.98, 0.9  # δ = 0.5 passes the first share of an actor's branches.
 MOST_DEPARTURE, BOLD_ERROR = 0.8, 0.05  # Above this step error the actor must stay closer to the recorded actions.
 CLONING_BATCHES, CLONING_PACE = 4, 5  # Cloning's batch and learning rate, in multiples of practice's.
@@ -21,4 +20,3 @@ CRITIC_STRIDE = 4  # Neighbouring states would teach the value function the same
 CANDIDATES = 2  # for each proposal that the denoiser would make
 LEEWAY = 2  # times the support's radius: a gait that keeps its balance passes between the recorded states.
 VALUED_STARTS = 20_000
-GOOD_QUANTILE = 0.75

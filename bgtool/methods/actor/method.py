@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,13 +12,12 @@ from bgtool.branches.operations import Operations
 from bgtool.branches.replay import complete
 from bgtool.branches.support import Support
 from bgtool.config import BranchConfig, Config
-from bgtool.data.dataset import Dataset, Episodes
 from bgtool.expansion.starts import anywhere, beginnings
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
 from bgtool.methods.actor import constants
 from bgtool.methods.actor.losses import CloningLoss, PracticeLoss
-from bgtool.methods.chained import Chained, trust_at
+from bgtool.methods.chained import Chained
 from bgtool.methods.workshop import Workshop
 from bgtool.models.actor import Actor
 from bgtool.models.generator import Generator, new_value, new_worlds
@@ -70,10 +68,10 @@ class ActorChains(Chained):
         support = Support(models.scales, workshop.anchors, workshop.calibration, workshop.backends.support)
         practice = PracticeLoss(models, experience, support, config.actor, workshop.gamma, departure)
         workshop.train(workshop.job("actor", practice, config.actor))
-        method = cls(models, workshop.anchors, workshop.calibration).calibrated(
-            held_out_error=error, held_out_doubt=held_out_doubt, trust=trust_at(error, constants.TRUSTED_ERROR)
+        method = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
+            held_out_error=error, held_out_doubt=held_out_doubt
         )
-        return method._with_own_units(workshop).with_reach(workshop)
+        return method._with_own_units(workshop).tried(workshop)
 
     def _with_own_units(self, workshop: Workshop) -> Self:
         """V now describes the actor, whose candidates differ only by noise. So the tests catch its own outliers."""
@@ -97,9 +95,10 @@ class ActorChains(Chained):
             states, actions = [state[:, None].expand(-1, count, -1)], []
             for error in (noise * models.actor.noise * config.actor_noise).unbind(1):
                 actions.append(scales.clip_actions(models.actor(states[-1]) + error))
-                reached = models.world.step(states[-1], actions[-1])
-                states.append(torch.where(scales.clipped, reached.clamp(scales.state_low, scales.state_high), reached))
-            branches, worths = complete(models, self.calibration.gamma, torch.stack(states, 2), torch.stack(actions, 2))
+                states.append(models.world.advance(states[-1], actions[-1]))
+            branches, worths = complete(
+                models, self.calibration.gamma, self.reward, torch.stack(states, 2), torch.stack(actions, 2)
+            )
             # The actor has done the planning. Ranking would only pick the luckiest noise, which teaches no recovery.
             return branches, torch.where(worths.isfinite(), normal(~keys, count), worths)
 
@@ -123,17 +122,6 @@ class ActorChains(Chained):
         hopeful = rows[values >= torch.minimum(values.median(), first_values.min())]
         count = len(hopeful)
         return torch.cat([hopeful, evenly(firsts.repeat(math.ceil(count / len(firsts))), count)])
-
-    def wants_openings(self, dataset: Dataset) -> bool:
-        """The actor's first steps must outnumber the recorded ones that look like them, or a DT goes their way."""
-        return True
-
-    def improves(self, experience: Experience, episodes: Episodes) -> np.ndarray:
-        """From mid-episode any chain would beat what is left of the recording, so it must match the best whole ones."""
-        recorded = experience.dataset.episode_returns
-        return (episodes.returns >= np.quantile(recorded, constants.GOOD_QUANTILE)) & (
-            episodes.returns > recorded.min()
-        )
 
     def proposer_name(self, config: Config) -> str:
         return "actor"

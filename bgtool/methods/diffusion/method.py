@@ -2,18 +2,17 @@
 
 from typing import Self
 
-import numpy as np
 from torch import Tensor
 
 from bgtool.branches.candidates import Proposer
 from bgtool.branches.denoising import source_name
 from bgtool.branches.operations import Operations
 from bgtool.config import BranchConfig, Config
-from bgtool.data.dataset import Dataset, Episodes
+from bgtool.data.dataset import Dataset
 from bgtool.expansion.starts import anywhere, beginnings, is_episodic
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
-from bgtool.methods.chained import Chained, trust_at
+from bgtool.methods.chained import Chained
 from bgtool.methods.diffusion import constants
 from bgtool.methods.diffusion.proposer import Variants
 from bgtool.methods.diffusion.refit import refit
@@ -42,13 +41,11 @@ class DiffusionChains(Chained):
             *workshop.denoiser_jobs(models),
             workshop.world_job("witness", models.witness, config.world, models.world),
         )
-        method = cls(models, workshop.anchors, workshop.calibration)._with_spread(workshop)
-        # A value function learns nothing true from chains that can't be trusted.
-        if method.calibration.is_trusted or not config.branches.gated:
-            for number in range(1, config.value.refits + 1):
-                refit(method, workshop, number)
+        method = cls(models, workshop.anchors, workshop.calibration, workshop.reward)._with_spread(workshop)
+        for number in range(1, config.value.refits + 1):
+            refit(method, workshop, number)
         unit = measuring.delta_unit(models, workshop.experience, workshop.gamma, workshop.backends)
-        return method.calibrated(delta_unit=unit).with_reach(workshop)
+        return method.calibrated(delta_unit=unit).tried(workshop)
 
     def _with_spread(self, workshop: Workshop) -> Self:
         """Take the widest variants that the second world model still agrees with when nothing holds them back."""
@@ -59,33 +56,28 @@ class DiffusionChains(Chained):
             method = self.calibrated(held_out_error=error, held_out_doubt=held_out_doubt, spread=spread)
             chains = method.scout(workshop, f"probe {spread}", *size, anywhere(experience), gated=False).chains
             doubt = measuring.typical(chains.doubts, 0.5)
-            if doubt <= constants.TRUSTED_ERROR or not config.gated:
+            if doubt <= constants.MOST_DOUBT or not config.gated:
                 break
-        return method.calibrated(chain_doubt=doubt, trust=trust_at(max(error, doubt), constants.TRUSTED_ERROR))
+        return method.calibrated(chain_doubt=doubt)
 
     def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
-        return Variants(self.models, self.calibration, config, operations)
+        return Variants(self, config, operations)
 
     def starts(self, experience: Experience) -> Tensor:
         return beginnings(experience)
 
     def wants_openings(self, dataset: Dataset) -> bool:
-        """Where an episode may start anywhere, whole chains show too little of how to set off."""
-        return not is_episodic(dataset)
+        """Where an episode may start anywhere, whole chains show too little of how to set off.
 
-    def improves(self, experience: Experience, episodes: Episodes) -> np.ndarray:
-        """On what the recording earned from the same row, in no more steps than a chain may take."""
-        rows, recorded = episodes.source_row[episodes.starts], experience.recorded_returns
-        episode_ends = experience.dataset.episode_ends
-        ends, beyond = episode_ends[np.searchsorted(episode_ends, rows, "right")], rows + self.calibration.episode_limit
-        return episodes.returns > recorded[rows] - recorded[np.minimum(beyond, ends - 1)] * (beyond < ends)
+        Where episodes terminate, chains are short as they are.
+        """
+        return not is_episodic(dataset) and not dataset.terminals.any()
 
     def proposer_name(self, config: Config) -> str:
         return source_name(config.branches)
 
     def idle_settings(self, config: Config) -> set[str]:
-        refitted = self.calibration.is_trusted or not config.branches.gated
-        return {"fine_world", "actor"} | (set() if refitted else {"value.refits"})
+        return {"fine_world", "actor"}
 
     def findings(self) -> dict[str, str]:
         return {"Spread of the variants": f"{self.calibration.spread:g}"} | super().findings()
