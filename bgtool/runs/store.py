@@ -123,7 +123,8 @@ def as_latest(stage: str) -> Iterator[Record]:
     @cache
     def begin() -> bool:
         superseded = {STATE / "latest-expansion.json": {"superseded": True}} if stage == "fit" else {}
-        return all(_remember(path, content) for path, content in ({pointer: entry} | superseded).items())
+        begun = {pointer: {"attempt": entry["attempt"]}}
+        return all(_remember(path, content) for path, content in (begun | superseded).items())
 
     token = _on_work.set(begin)
     try:
