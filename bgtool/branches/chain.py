@@ -38,7 +38,7 @@ def grow_chains(
     """Continue `segments` (G, K), which lead to `successors`, for `length` steps or up to a terminal.
 
     A link with no passing candidate is drawn again. When that keeps failing the chain backs up, farther each
-    time, and when that keeps failing it is dropped.
+    time, and when that keeps failing it is dropped. So is, at once, a chain that can't leave its start.
     """
     config, keep, device = linker.config, linker.keep, keys.device
     count, history = segments.rewards.shape
@@ -74,7 +74,7 @@ def grow_chains(
         blocked_error[stuck] = link.least_error[~link.found]
         failures[stuck] += 1
         retreating = stuck[failures[stuck] > config.retries]
-        backups[retreating] += 1
+        backups[retreating] += torch.where(farthest[retreating] > 0, 1, config.backups + 1)
         failures[retreating] = 0
         lengths[retreating] = (lengths[retreating] - keep * 2 ** backups[retreating]).clamp_min(0)
         tally.update(links=len(grown), failed_links=len(stuck), backups=len(retreating))

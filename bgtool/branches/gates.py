@@ -22,7 +22,8 @@ class SupportGate:
 
     def __call__(self, branches: Branches) -> tuple[Tensor, Tensor]:
         states, judged = branches.next_states, branches.judged
-        tested = [(states.shape[2] - 1) // 2, -1]
+        # Every step is tested in the slow columns, where a search is quick. Without any, it is in all.
+        tested = [(states.shape[2] - 1) // 2, -1] if self.support.scales.waves else slice(None)
         excess = self.support.excess(states[:, :, tested]) * judged[..., tested]
         excess = torch.maximum(excess.amax(-1), (self.support.slow_excess(states) * judged).amax(-1))
         value, _ = self.value.value_and_spread(branches.steps.states[:, 0, 0])

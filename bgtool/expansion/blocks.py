@@ -19,10 +19,10 @@ from bgtool.ranks import Ranks
 from bgtool.tensors import load_tensors, save_tensors
 from bgtool.training.experience import Experience
 
-BLOCK_CHAINS = {"cpu": 128, "cuda": 2048}
+BLOCK_CHAINS = {"cpu": 512, "cuda": 2048}
 BLOCK_ROWS = {"cpu": 20_000, "cuda": 400_000}  # Short chains come in larger blocks.
 FEWEST_CHAINS = 8  # to try before concluding that none gets through
-MOST_EFFORT = 4  # Generation stops once it has tried this many times the links that were planned.
+MOST_EFFORT = 3  # Generation stops once it has tried this many times the links that were planned.
 TALLY = "tally."
 
 

@@ -41,7 +41,7 @@ class Chained(Method):
         return Support(self.models.scales, self.anchors, self.calibration, operations.support)
 
     def gates(self, config: BranchConfig, operations: Operations) -> list[Gate]:
-        usual_doubt = max(self.calibration.chain_doubt, self.calibration.actor_doubt, shared.NEGLIGIBLE_DOUBT)
+        usual_doubt = max(self.calibration.held_out_doubt, self.calibration.actor_doubt, shared.NEGLIGIBLE_DOUBT)
         trust = TrustGate(config.trust * usual_doubt)
         if not config.support:
             return [trust]

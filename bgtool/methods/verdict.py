@@ -68,6 +68,6 @@ def _faults(found: Calibration) -> Iterator[str]:
 
 def _comparison(found: Calibration) -> str:
     return (
-        f"In the world model, trial chains earn {found.earned:.4g}, which is {found.gain:+.3g} ± {found.gain_error:.2g} "
+        f"In the world model, trial chains earn {found.earned:.4g}: {found.gain:+.3g} ± {found.gain_error:.2g} "
         "against the recordings from the same starts."
     )
