@@ -78,7 +78,7 @@ def expand(
     out: Annotated[Path, Option(metavar="FILE", help="The HDF5 or .npz file to write.")] = Path("expanded.hdf5"),
     reward: o.Reward = None,
     delta: o.Delta = None,
-    rows: Annotated[int | None, Option(min=1, help="Rows to add. Default: at most three times the original's.")] = None,
+    rows: Annotated[int | None, Option(min=1, help="Rows to add, even where the verdict is skip.")] = None,
     preset: Annotated[str | None, Option(metavar="smoke|small|full", help="Default: the run's.")] = None,
     seed: o.Seed = None,
     device: o.Device = None,

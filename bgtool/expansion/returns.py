@@ -15,6 +15,17 @@ def expected_rest(dataset: Dataset, steps: np.ndarray, gamma: float = 1.0) -> np
     return dataset.rewards.mean(where=dataset.modelled, dtype=np.float64) * lived
 
 
+def whole_returns(dataset: Dataset, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """The recorded episodes' returns, and which of them terminate. A row on the goal is no episode.
+
+    One that is cut off has costs still to pay. What it might still earn, the file doesn't show.
+    """
+    lengths, finished = dataset.episode_lengths, dataset.terminals[dataset.episode_ends - 1]
+    returns = dataset.episode_returns + np.minimum(expected_rest(dataset, limit - lengths), 0) * ~finished
+    real = dataset.modelled[dataset.episode_ends - lengths] & (lengths > 1)
+    return (returns[real], finished[real]) if real.any() else (returns, finished)
+
+
 def gains(chains: Episodes, dataset: Dataset, limit: int) -> np.ndarray:
     """How much more each chain earns than the recording does from the same row, in as many steps as it had."""
     gamma, rows, chain_ends = 1 - IMPATIENCE / limit, chains.source_row[chains.starts], chains.starts + chains.lengths

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bgtool.data.dataset import Dataset, Episodes
-from bgtool.expansion.returns import expected_rest
+from bgtool.expansion.returns import whole_returns
 
 TARGET_QUANTILE = 0.9
 HARDEST_STARTS = 0.1
@@ -14,18 +14,12 @@ def recommend(dataset: Dataset, limit: int | None = None, added: float | None = 
 
     `added` is the target of the episodes that are added to it.
     """
-    returns, lengths = dataset.episode_returns, dataset.episode_lengths
-    firsts, finished = dataset.episode_ends - lengths, dataset.terminals[dataset.episode_ends - 1]
-    # A recording that is cut off has costs still to pay. What it might still earn, the file doesn't show.
-    rest = expected_rest(dataset, (limit or dataset.episode_limit or lengths.max()) - lengths)
-    whole = returns + np.minimum(rest, 0) * ~finished
-    real = dataset.modelled[firsts] & (lengths > 1)  # A row on the goal is no episode.
-    whole, finished = (whole[real], finished[real]) if real.any() else (whole, finished)
+    whole, finished = whole_returns(dataset, limit or dataset.episode_limit or int(dataset.episode_lengths.max()))
     if _pays_until_the_end(whole, finished):
         target = np.median(whole[finished]) if added is None else added
     else:
         target = whole.max() if added is None else max(whole.max(), added)
-    largest = max(abs(target), np.abs(returns).max())
+    largest = max(abs(target), np.abs(dataset.episode_returns).max())
     return float(f"{target:.4g}"), float(f"{1 / largest:.2g}") if largest else 1.0
 
 

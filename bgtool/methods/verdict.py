@@ -20,10 +20,10 @@ class Verdict(NamedTuple):
 def judge(found: Calibration) -> Verdict:
     if faults := list(_faults(found)):
         return Verdict("skip", faults)
+    is_clear = found.gain > constants.CLEAR_GAIN * found.gain_error
+    caveat = "A trained policy may do less well." if is_clear else "That is no clear gain, but may be easier to copy."
     reasons = [
-        f"{_comparison(found)} A trained policy may do less well."
-        if _beats_recordings(found)
-        else f"{_comparison(found)} That is no clear gain, but {found.recorded_rows:,} rows are too few for a DT.",
+        f"{_comparison(found)} {caveat}",
         f"On held-out rows the median step errs by {found.held_out_error:.1%} of a typical one.",
     ]
     if found.disputed_steps > constants.NOTABLE_DISPUTES:
@@ -34,16 +34,13 @@ def judge(found: Calibration) -> Verdict:
     return Verdict("use", reasons)
 
 
-def _beats_recordings(found: Calibration) -> bool:
-    return found.gain > constants.CLEAR_GAIN * found.gain_error
-
-
-def _adds_examples(found: Calibration) -> bool:
-    """A DT can't copy a few recordings well, so there chains help even if they are no better."""
-    about_as_good = found.gain + constants.CLEAR_GAIN * found.gain_error >= -constants.TOLERATED_LOSS * abs(
-        found.earned
+def _matches_recordings(found: Calibration) -> bool:
+    """A DT copies one steady policy better than it does recordings, so chains help even if they earn no more."""
+    tolerated = constants.TOLERATED_LOSS * abs(found.earned) * (found.recorded_rows < constants.FEW_ROWS)
+    return found.gain + constants.CLEAR_GAIN * found.gain_error + tolerated > 0 and (found.gain, found.gain_error) != (
+        0,
+        0,
     )
-    return about_as_good and found.recorded_rows < constants.FEW_ROWS
 
 
 def _faults(found: Calibration) -> Iterator[str]:
@@ -62,7 +59,7 @@ def _faults(found: Calibration) -> Iterator[str]:
             f"Only {found.trust:.0%} of the trial chains reached an episode's end. The others left the recorded states "
             "or came to where the world models disagree. Data that covers more of the task would help."
         )
-    elif not (_beats_recordings(found) or _adds_examples(found)):
+    elif not _matches_recordings(found):
         yield f"Nothing to gain here. {_comparison(found)} More varied data would give them more to combine."
 
 

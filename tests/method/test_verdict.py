@@ -1,0 +1,29 @@
+from dataclasses import replace
+
+import pytest
+
+from bgtool.branches.calibration import Calibration
+from bgtool.methods.verdict import judge
+
+SOUND = Calibration(0.99, 400, recorded_rows=10**6, held_out_error=0.01, earned=100, gain=30, gain_error=2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict", "said"),
+    [
+        ({}, "use", "+30 ± 2"),
+        ({"disputed_steps": 0.3}, "use", "30% of the trial's steps"),
+        ({"held_out_error": 0.5}, "skip", "physics was not learned"),
+        ({"wrong_rewards": 0.2}, "skip", "--reward"),
+        ({"trust": 0.1}, "skip", "Only 10%"),
+        ({"gain": 1}, "use", "no clear gain"),
+        ({"gain": -8}, "skip", "Nothing to gain"),
+        ({"gain": -8, "recorded_rows": 9000}, "use", "no clear gain"),
+        ({"gain": -30, "recorded_rows": 9000}, "skip", "Nothing to gain"),
+        ({"gain": 0, "gain_error": 0, "recorded_rows": 9000}, "skip", "Nothing to gain"),
+    ],
+)
+def test_each_finding_has_its_verdict_and_its_sentence(changes, verdict, said):
+    found = judge(replace(SOUND, **changes))
+    assert found.verdict == verdict
+    assert said in " ".join(found.reasons)
