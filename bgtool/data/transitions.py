@@ -16,7 +16,7 @@ def transitions(dataset: Dataset) -> dict[str, np.ndarray]:
     unknown = ~dataset.continues & same_rows(columns["observations"], columns["next_observations"])
     # No learner looks past a terminal, and its reward is often the only one.
     wanted = ~unknown | dataset.terminals
-    if dataset.synthetic is not None:  # An added timeout's reward may hold an estimate of the remaining return.
+    if dataset.synthetic is not None and dataset.provenance.get("estimated_tails", True):  # They are no rewards.
         added = slice(dataset.provenance["original"]["rows"], None)
         wanted[added] &= ~dataset.timeouts[added]
     rows = np.flatnonzero(wanted)
