@@ -32,13 +32,17 @@ class SupportGate:
 
 @dataclass(frozen=True)
 class TrustGate:
-    """The two world models must agree on every step of a branch."""
+    """The two world models must agree on every step of a branch, or on its mean step."""
 
     limit: float
+    on_average: bool = False
     name: str = "untrusted"
 
     def __call__(self, branches: Branches) -> tuple[Tensor, float]:
-        return ((branches.doubts > self.limit) & branches.judged).any(-1), 0.0
+        judged = branches.judged
+        doubts = branches.doubts.masked_fill(~judged, 0)
+        doubt = doubts.sum(-1) / judged.sum(-1).clamp_min(1) if self.on_average else doubts.amax(-1)
+        return doubt > self.limit, 0.0
 
 
 @dataclass(frozen=True)

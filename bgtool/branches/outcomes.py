@@ -8,8 +8,6 @@ from torch import Tensor
 from bgtool.data.reward_function import RewardFunction
 from bgtool.models.generator import Generator
 
-SURE = 2.0  # the logit that both models must give an ending that is worth seeking
-
 
 class Outcomes(NamedTuple):
     rewards: Tensor  # as they are written
@@ -18,14 +16,17 @@ class Outcomes(NamedTuple):
     ending: Tensor  # the chance that the ranking counts on
 
 
-def learned(models: Generator, gamma: float, features: Tensor) -> Outcomes:
-    """Ranking seeks out the steps that a model rates too well, so good news needs both models' word."""
+def learned(models: Generator, gamma: float, sure: float, features: Tensor) -> Outcomes:
+    """Ranking seeks out the steps that a model rates too well, so good news needs both models' word.
+
+    They must give an ending that is worth seeking a logit of `sure`.
+    """
     scales = models.scales
     rewards, logits = models.world.outcome(features)
     other_rewards, other_logits = models.witness.outcome(features)
     agreed = (rewards + other_rewards) / 2
     sought = agreed[..., 1] > scales.reward_mean / (1 - gamma)
-    logits = torch.where(sought, torch.minimum(logits, other_logits) - SURE, (logits + other_logits) / 2)
+    logits = torch.where(sought, torch.minimum(logits, other_logits) - sure, (logits + other_logits) / 2)
     ending = logits.sigmoid() * scales.terminates
     terminals = ending > 0.5
     written = scales.snap_rewards(torch.where(terminals, agreed[..., 1], agreed[..., 0]))

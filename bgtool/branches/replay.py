@@ -25,13 +25,15 @@ def worth(value: ValueFunction, gamma: float, rewards: Tensor, ending: Tensor, l
 
 
 def complete(
-    models: Generator, gamma: float, reward: RewardFunction | None, path: Tensor, actions: Tensor
+    models: Generator, gamma: float, reward: RewardFunction | None, sure: float, path: Tensor, actions: Tensor
 ) -> tuple[Branches, Tensor]:
     """Paths of H + 1 states with their rewards and terminals, and the worth of each."""
     states, next_states = path[:, :, :-1], path[:, :, 1:]
     features = models.scales.features(states, actions)
     found = (
-        outcomes.given(reward, states, actions, next_states) if reward else outcomes.learned(models, gamma, features)
+        outcomes.given(reward, states, actions, next_states)
+        if reward
+        else outcomes.learned(models, gamma, sure, features)
     )
     doubts = doubt(models.witness, features, states, next_states)
     branches = Branches(Steps(states, actions, found.rewards, found.terminals), next_states, doubts)

@@ -3,14 +3,14 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bgtool.branches.candidates import Gate
-from bgtool.branches.gates import SupportGate, TrustGate
+from bgtool.branches.gates import SupportGate
 from bgtool.branches.operations import Operations
 from bgtool.branches.support import Support
 from bgtool.config import BranchConfig, Config
@@ -31,6 +31,8 @@ from bgtool.training.experience import Experience
 
 
 class Chained(Method):
+    sure: ClassVar[float]  # the logit that both world models must give an ending that is worth seeking
+
     @abstractmethod
     def starts(self, experience: Experience) -> Tensor: ...
 
@@ -40,13 +42,9 @@ class Chained(Method):
     def support(self, operations: Operations) -> Support:
         return Support(self.models.scales, self.anchors, self.calibration, operations.support)
 
-    def gates(self, config: BranchConfig, operations: Operations) -> list[Gate]:
-        usual_doubt = max(self.calibration.held_out_doubt, self.calibration.actor_doubt, shared.NEGLIGIBLE_DOUBT)
-        trust = TrustGate(config.trust * usual_doubt)
-        if not config.support:
-            return [trust]
+    def support_gates(self, config: BranchConfig, operations: Operations, cost: float) -> list[Gate]:
         value = operations.for_inference(self.models.value)
-        return [SupportGate(self.support(operations), shared.SUPPORT_MARGIN, config.support_cost, value), trust]
+        return [SupportGate(self.support(operations), shared.SUPPORT_MARGIN, cost, value)] if config.support else []
 
     def kept_steps(self, config: BranchConfig) -> int:
         return min(config.keep_steps, self.models.scales.horizon)
@@ -97,7 +95,9 @@ class Chained(Method):
         gained = gains(episodes, experience.dataset, size[1]) if len(episodes) else np.zeros(1)
         doubts = chains.doubts[chains.doubts > 0]
         return self.calibrated(
-            wrong_rewards=0.0 if self.reward else measuring.wrong_rewards(self.models, experience, workshop.gamma),
+            wrong_rewards=0.0
+            if self.reward
+            else measuring.wrong_rewards(self.models, experience, workshop.gamma, self.sure),
             trust=float((chains.lengths > 0).float().mean()),
             reach=int(chains.farthest.median()),
             disputed_steps=float((doubts > FALSE_STEP).sum() / max(len(doubts), 1)),

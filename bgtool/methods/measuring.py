@@ -60,9 +60,9 @@ def world_errors(world: WorldModel, witness: WorldModel, experience: Experience)
 
 
 @torch.no_grad()
-def wrong_rewards(models: Generator, experience: Experience, gamma: float) -> float:
+def wrong_rewards(models: Generator, experience: Experience, gamma: float, sure: float) -> float:
     steps = experience.steps.at(_held_out(experience, 0))
-    written = outcomes.learned(models, gamma, models.scales.features(steps.states, steps.actions)).rewards
+    written = outcomes.learned(models, gamma, sure, models.scales.features(steps.states, steps.actions)).rewards
     return float(((written - steps.rewards).abs() > WRONG_REWARD * models.scales.reward_std).float().mean())
 
 

@@ -171,7 +171,7 @@ def test_a_nan_loss_stops_the_run_and_names_the_model(maze, folder, monkeypatch)
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", range(1, store.FORMAT_VERSION + 1))
 def test_a_run_and_a_policy_of_each_format_open(folder, version):
     stored = SAMPLES / f"format-{version}"
     assert bgtool.expand(stored / "run", "out.hdf5", rows=100)["added_rows"] == 100

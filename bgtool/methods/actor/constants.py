@@ -18,5 +18,6 @@ CRITIC_STRIDE = 4  # Neighbouring states would teach the value function the same
 
 # Generating
 CANDIDATES = 2  # for each proposal that the denoiser would make
+SURE = 2.0  # an ending's logit
 LEEWAY = 2  # times the support's radius: a gait that keeps its balance passes between the recorded states.
 VALUED_STARTS = 20_000

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bgtool.branches.candidates import Branches, Gate, Proposer
+from bgtool.branches.gates import TrustGate
 from bgtool.branches.operations import Operations
 from bgtool.branches.replay import complete
 from bgtool.branches.support import Support
@@ -29,6 +30,8 @@ from bgtool.training.experience import Experience, evenly
 
 
 class ActorChains(Chained):
+    sure = constants.SURE
+
     @classmethod
     def applies(cls, workshop: Workshop) -> bool:
         world = workshop.first_world
@@ -97,7 +100,7 @@ class ActorChains(Chained):
                 actions.append(scales.clip_actions(models.actor(states[-1]) + error))
                 states.append(models.world.advance(states[-1], actions[-1]))
             branches, worths = complete(
-                models, self.calibration.gamma, self.reward, torch.stack(states, 2), torch.stack(actions, 2)
+                models, self.calibration.gamma, self.reward, self.sure, torch.stack(states, 2), torch.stack(actions, 2)
             )
             # The actor has done the planning. Ranking would only pick the luckiest noise, which teaches no recovery.
             return branches, torch.where(worths.isfinite(), normal(~keys, count), worths)
@@ -109,7 +112,9 @@ class ActorChains(Chained):
         return Support(self.models.scales, self.anchors, roomy, operations.support)
 
     def gates(self, config: BranchConfig, operations: Operations) -> list[Gate]:
-        return super().gates(config.model_copy(update={"support_cost": 0.0}), operations)
+        """The witness is the weaker model, so its doubt of a single step is mostly its own error."""
+        usual = max(self.calibration.held_out_doubt, self.calibration.actor_doubt, shared.NEGLIGIBLE_DOUBT)
+        return [*self.support_gates(config, operations, 0.0), TrustGate(config.trust * usual, on_average=True)]
 
     @torch.no_grad()
     def starts(self, experience: Experience) -> Tensor:

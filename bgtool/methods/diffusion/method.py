@@ -4,8 +4,9 @@ from typing import Self
 
 from torch import Tensor
 
-from bgtool.branches.candidates import Proposer
+from bgtool.branches.candidates import Gate, Proposer
 from bgtool.branches.denoising import source_name
+from bgtool.branches.gates import TrustGate
 from bgtool.branches.operations import Operations
 from bgtool.config import BranchConfig, Config
 from bgtool.data.dataset import Dataset
@@ -23,6 +24,8 @@ from bgtool.training.experience import Experience
 
 
 class DiffusionChains(Chained):
+    sure = constants.SURE
+
     @classmethod
     def applies(cls, workshop: Workshop) -> bool:
         return True
@@ -62,6 +65,10 @@ class DiffusionChains(Chained):
 
     def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
         return Variants(self, config, operations)
+
+    def gates(self, config: BranchConfig, operations: Operations) -> list[Gate]:
+        trust = TrustGate(config.trust * shared.NEGLIGIBLE_DOUBT)
+        return [*self.support_gates(config, operations, config.support_cost), trust]
 
     def starts(self, experience: Experience) -> Tensor:
         return beginnings(experience)

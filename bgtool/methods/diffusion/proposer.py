@@ -9,7 +9,7 @@ from bgtool.branches.denoising import Denoising
 from bgtool.branches.operations import Operations
 from bgtool.branches.replay import complete
 from bgtool.config import BranchConfig
-from bgtool.methods.diffusion.constants import PROPOSALS_FOR_VARIANTS
+from bgtool.methods.diffusion.constants import PROPOSALS_FOR_VARIANTS, SURE
 from bgtool.methods.method import Method
 from bgtool.models.steps import Steps
 from bgtool.randomness import normal
@@ -35,6 +35,6 @@ class Variants:
         shifts[:, :, 0] = 0
         actions = scales.clip_actions(proposed[:, :, None] + shifts * scales.action_std).flatten(1, 2)
         path = self.models.world.replay(state[:, None].expand(-1, actions.shape[1], -1), actions)
-        branches, rank = complete(self.models, self.gamma, self.reward, path, actions)
+        branches, rank = complete(self.models, self.gamma, self.reward, SURE, path, actions)
         _, usual_error = self.models.value.value_and_spread(state)
         return branches, rank - self.shift_cost * usual_error[:, None] * shifts.square().mean(-1).flatten(1)
