@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The locomotion and AntMaze table of docs/results.md, one JSON line for each stand-in dataset.
+# Plain against expanded on locomotion and AntMaze stand-ins of 1M rows, one JSON line for each.
 # Usage: benchmarks/stand_ins.sh POLICY_FOLDER [TASK...]. It works in the current folder, and a rerun resumes.
 set -euo pipefail
 folder=${1:?name the folder of the policies}

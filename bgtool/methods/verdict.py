@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from bgtool import console
 from bgtool.branches.calibration import Calibration
 from bgtool.methods import constants
@@ -64,7 +66,11 @@ def _faults(found: Calibration) -> Iterator[str]:
 
 
 def _comparison(found: Calibration) -> str:
+    earned, gain, error = (
+        np.format_float_positional(value, digits, fractional=False, trim="-", sign=signed)
+        for value, digits, signed in ((found.earned, 3, False), (found.gain, 2, True), (found.gain_error, 1, False))
+    )
     return (
-        f"In the world model, trial chains earn {found.earned:.4g}: {found.gain:+.3g} ± {found.gain_error:.2g} "
-        "against the recordings from the same starts."
+        f"In the world model, trial chains earn {earned}, which is {gain} ± {error} against the recordings from the "
+        "same starts."
     )
