@@ -1,21 +1,31 @@
 """What a proposer gives a link, and what a gate says of it."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
 
 from torch import Tensor
 
 from bgtool.models.steps import Steps
 
 
-class Branches(NamedTuple):
+@dataclass(frozen=True)
+class Branches:
     """Leading dimensions are (G, N) for candidates and (G,) for the chosen ones."""
 
     steps: Steps  # H steps
     next_states: Tensor  # (..., H, S)
-    doubts: Tensor  # (..., H): how far the second world model disagrees
+    witness: Tensor | Callable[[Steps, Tensor], Tensor]  # the doubts, or a function of the other two that gives them
+
+    @cached_property
+    def doubts(self) -> Tensor:
+        """(..., H): how far the second world model disagrees. Most candidates are never asked."""
+        return self.witness if isinstance(self.witness, Tensor) else self.witness(self.steps, self.next_states)
 
     def at(self, *index: Tensor) -> "Branches":
-        return Branches(self.steps.at(*index), self.next_states[index], self.doubts[index])
+        witness = self.witness[index] if isinstance(self.witness, Tensor) else self.witness
+        return Branches(self.steps.at(*index), self.next_states[index], witness)
 
     @property
     def judged(self) -> Tensor:
@@ -34,4 +44,7 @@ class Gate(Protocol):
         """Under which its rejections are counted."""
 
     def __call__(self, branches: Branches) -> tuple[Tensor, Tensor | float]:
-        """Which candidates (G, N) fail, and what each loses in rank."""
+        """Which candidates (G, N) fail, and what each loses in rank, which is never negative.
+
+        A link shows it only those that could still win, in any arrangement, so it judges each by itself.
+        """

@@ -62,7 +62,8 @@ def grow_chains(
 
         grown, branch = active[link.found], link.branch.at(link.found)
         place = grown[:, None], lengths[grown, None] + ahead
-        for stored, fresh in zip((*steps, next_states, doubts), (*branch.steps, *branch[1:]), strict=True):
+        parts = *branch.steps, branch.next_states, branch.doubts
+        for stored, fresh in zip((*steps, next_states, doubts), parts, strict=True):
             stored[place] = fresh[:, :keep]
         errors[place] = link.error[link.found, None]
         lengths[grown] += branch.steps.alive[:, :keep].sum(-1)

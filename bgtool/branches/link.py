@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,16 @@ from bgtool.models.steps import Steps
 from bgtool.models.value import ValueFunction
 from bgtool.randomness import normal
 
+# A segment's candidates are tested down to each of these places in turn, and then the rest, until none can win.
+# On a GPU a round costs more than the rows in it.
+ROUNDS = {"cpu": (1, 3, 8), "cuda": ()}
+
 
 class Link(NamedTuple):
     branch: Branches
     found: Tensor  # (G,) bool; where false the branch is a rejected one
     error: Tensor  # (G,): Eq. 12's, in units of δ
-    least_error: Tensor  # (G,): the smallest among candidates that passed the other tests
+    least_error: Tensor  # (G,): where none was found, the smallest among candidates that passed the gates
 
 
 @dataclass(frozen=True)
@@ -45,35 +50,59 @@ class Linker:
     def link(
         self, segment: Steps, state: Tensor, keys: Tensor, wandering: Tensor | None = None
     ) -> tuple[Link, Counter[str]]:
-        """Continue G segments from the `state` that each leads to. Also counts what became of the candidates.
+        """Continue G segments from the `state` that each leads to. Also counts the candidates that were judged.
 
-        Where `wandering` (G,) is true, any passing candidate is taken, at random.
+        The choice is the one that testing them all would give. Where `wandering` (G,) is true, any passing candidate
+        is taken, at random.
         """
         gamma, unit = self.calibration.gamma, self.calibration.delta_unit
         segment_q = self.value.q(segment.at(slice(None), -1), state, gamma)
         branches, rank = self.propose(segment, segment_q, state, keys)
 
-        standing = rank.isfinite()
-        tally = Counter(candidates=rank.numel(), not_finite=int((~standing).sum()))
-        for gate in self.gates:
-            failed, penalty = gate(branches)
-            tally[gate.name] = int((standing & failed).sum())
-            standing, rank = standing & ~failed, rank - penalty
-        if wandering is not None:
-            rank = torch.where(wandering[:, None], normal(~keys, rank.shape[1]), rank)
-        rank = rank.masked_fill(~standing, -math.inf)
+        finite = rank.isfinite()
+        wandering = torch.zeros_like(finite[:, 0]) if wandering is None else wandering
+        rank = torch.where(wandering[:, None], normal(~keys, rank.shape[1]), rank).masked_fill(~finite, -math.inf)
+        places = rank.argsort(descending=True, stable=True).argsort()
 
         steps, unfiltered = branches.steps, math.isinf(self.config.delta)
         delta = self.config.delta * unit if self.config.gated else math.inf
-        q_values = torch.zeros_like(steps.rewards) if unfiltered else self.value.q(steps, branches.next_states, gamma)
-        errors, best = self.filter(
-            Candidates(segment_q, segment.rewards[:, -1].contiguous(), steps.rewards, q_values, steps.terminals, rank),
-            gamma,
-            delta,
-        )
-        tally["accepted"] = int((standing & (errors.abs() < delta)).sum())
-        tally["td_filter"] = int(standing.sum()) - tally["accepted"]
+        # The filter sees a candidate once it has passed the gates.
+        q_values, standing = torch.zeros_like(steps.rewards), torch.full_like(rank, -math.inf)
+        passed = Candidates(segment_q, segment.rewards[:, -1], steps.rewards, q_values, steps.terminals, standing)
+        errors, best = torch.zeros_like(rank), torch.full_like(keys, -1)
+        tally = Counter(not_finite=int((~finite).sum()))
+        for first, last in pairwise((0, *ROUNDS[rank.device.type], rank.shape[1])):
+            bar = standing.gather(1, best.clamp_min(0)[:, None]).masked_fill(best[:, None] < 0, -math.inf)
+            hopeful = (places >= first) & (places < last) & (rank > bar)
+            if not hopeful.any():
+                break
+            index, left = self._through_gates(branches, hopeful, rank, bar[:, 0], wandering, tally)
+            standing[index] = left
+            if len(left) and not unfiltered:
+                q_values[index] = self.value.q(steps.at(*index), branches.next_states[index], gamma)
+            errors, best = self.filter(passed, gamma, delta)
+
+        filtered = standing > -math.inf
+        tally["accepted"] = int((filtered & (errors.abs() < delta)).sum())
+        tally["td_filter"] = int(filtered.sum()) - tally["accepted"]
+        tally["candidates"] = tally.total()
         errors = torch.zeros_like(errors) if unfiltered else errors / unit
         chosen = torch.arange(len(best), device=best.device), best.clamp_min(0)
-        least_error = errors.abs().masked_fill(~standing, math.inf).amin(-1)
+        least_error = errors.abs().masked_fill(~filtered, math.inf).amin(-1)
         return Link(branches.at(*chosen), best >= 0, errors[chosen], least_error), tally
+
+    def _through_gates(
+        self, branches: Branches, hopeful: Tensor, rank: Tensor, bar: Tensor, wandering: Tensor, tally: Counter[str]
+    ) -> tuple[tuple[Tensor, Tensor], Tensor]:
+        """Which of the `hopeful` (G, N) pass every gate and still rank above their segment's `bar`, and that rank."""
+        rows, columns = hopeful.nonzero().unbind(1)
+        rank = rank[rows, columns]
+        for gate in self.gates:
+            if len(rows) == 0:
+                break
+            failed, penalty = gate(branches.at(rows[:, None], columns[:, None]))
+            tally[gate.name] += int(failed.sum())
+            rank = torch.where(wandering[rows], rank, (rank[:, None] - penalty)[:, 0])
+            (kept,) = (~failed[:, 0] & (rank > bar[rows])).nonzero().unbind(1)
+            rows, columns, rank = rows[kept], columns[kept], rank[kept]
+        return (rows, columns), rank

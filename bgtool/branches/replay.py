@@ -29,12 +29,14 @@ def complete(
 ) -> tuple[Branches, Tensor]:
     """Paths of H + 1 states with their rewards and terminals, and the worth of each."""
     states, next_states = path[:, :, :-1], path[:, :, 1:]
-    features = models.scales.features(states, actions)
     found = (
         outcomes.given(reward, states, actions, next_states)
         if reward
-        else outcomes.learned(models, gamma, sure, features)
+        else outcomes.learned(models, gamma, sure, models.scales.features(states, actions))
     )
-    doubts = doubt(models.witness, features, states, next_states)
-    branches = Branches(Steps(states, actions, found.rewards, found.terminals), next_states, doubts)
+
+    def witness(steps: Steps, next_states: Tensor) -> Tensor:
+        return doubt(models.witness, models.scales.features(steps.states, steps.actions), steps.states, next_states)
+
+    branches = Branches(Steps(states, actions, found.rewards, found.terminals), next_states, witness)
     return branches, worth(models.value, gamma, found.earned, found.ending, next_states[:, :, -1])
