@@ -45,7 +45,7 @@ class Scales(nn.Module):
     def features(self, states: Tensor, actions: Tensor | None = None) -> Tensor:
         """An `Mlp`'s inputs: the slow columns for its waves, then the state and any action, normalised."""
         normalised = (states - self.state_mean) / self.state_std
-        parts = [normalised[..., self.slow_columns] * self.slow_gain, normalised]
+        parts = [normalised.index_select(-1, self.slow_columns) * self.slow_gain, normalised]
         return torch.cat(parts if actions is None else [*parts, (actions - self.action_mean) / self.action_std], -1)
 
     def in_reaches(self, states: Tensor) -> Tensor:

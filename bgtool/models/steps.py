@@ -10,6 +10,11 @@ def until_terminal(terminals: Tensor) -> Tensor:
     return terminals.cumsum(-1) == terminals
 
 
+def take(column: Tensor, rows: Tensor) -> Tensor:
+    """`column[rows]` for row numbers that aren't negative, at under half the cost."""
+    return column.index_select(0, rows.flatten()).view(*rows.shape, *column.shape[1:])
+
+
 class Steps(NamedTuple):
     states: Tensor  # (..., T, S)
     actions: Tensor  # (..., T, A)
@@ -18,6 +23,9 @@ class Steps(NamedTuple):
 
     def at(self, *index: Tensor | slice | int | None) -> "Steps":
         return Steps(*(part[index] for part in self))
+
+    def take(self, rows: Tensor) -> "Steps":
+        return Steps(*(take(part, rows) for part in self))
 
     @property
     def alive(self) -> Tensor:

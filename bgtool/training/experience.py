@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bgtool.data.dataset import Dataset
 from bgtool.data.windows import ROWS_AT_ONCE, returns_to_go, steps_around
-from bgtool.models.steps import Steps
+from bgtool.models.steps import Steps, take
 from bgtool.randomness import golden_places
 
 HELD_OUT_EVERY = 20
@@ -52,9 +52,8 @@ class Experience:
     def window(self, rows: Tensor, first: int, last: int) -> Steps:
         """Steps `first` to `last` relative to each row. Beyond its unbroken run, the run's end row repeats."""
         offsets = torch.arange(first, last + 1, device=self.device)
-        return self.steps.at(
-            rows[:, None] + offsets.clamp(-self.behind[rows, None].long(), self.ahead[rows, None].long())
-        )
+        behind, ahead = (take(reach, rows[:, None]).long() for reach in (self.behind, self.ahead))
+        return self.steps.take(rows[:, None] + offsets.clamp(-behind, ahead))
 
 
 def _places(mask: np.ndarray) -> np.ndarray:
@@ -73,7 +72,7 @@ def _ends_in_terminal(dataset: Dataset) -> np.ndarray:
 
 
 def draw(pool: Tensor, count: int) -> Tensor:
-    return pool[torch.randint(len(pool), (count,), device=pool.device)].long()
+    return pool.index_select(0, torch.randint(len(pool), (count,), device=pool.device)).long()
 
 
 def evenly(pool: Tensor, most: int) -> Tensor:

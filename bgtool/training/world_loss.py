@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bgtool.models.steps import take
 from bgtool.models.world import WorldModel
 from bgtool.training.experience import Experience, draw, evenly
 from bgtool.training.outcome_loss import OutcomeLoss
@@ -24,8 +25,9 @@ REWEIGHTINGS, JUDGED_COLUMNS, REWEIGHTING_WORK = 11, 64, 10**10
 def transitions(model: WorldModel, experience: Experience, rows: Tensor) -> tuple[Tensor, Tensor]:
     """The model's inputs at `rows`, and the scaled change that it should predict."""
     scales, (states, actions, *_) = model.scales, experience.steps
-    change = (states[rows + 1] - states[rows]) / scales.change_std[0] * scales.moving
-    return scales.features(states[rows], actions[rows]), change
+    before = take(states, rows)
+    change = (take(states, rows + 1) - before) / scales.change_std[0] * scales.moving
+    return scales.features(before, take(actions, rows)), change
 
 
 def fit_linear_part(model: WorldModel, experience: Experience, pool: Tensor) -> None:
