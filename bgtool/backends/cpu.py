@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from bgtool.backends.cpu_native import chosen_path, dense, empty, is_dense
 from bgtool.backends.cpu_networks import FusedDenoiser, FusedMlp, denoiser_layers
+from bgtool.backends.cpu_rollout import fused_roll_out as fused_roll_out
 from bgtool.backends.cpu_soap import FusedSoap as FusedSoap
 from bgtool.backends.neighbours import Neighbours, NeighbourSearch
 from bgtool.branches.filter import Candidates

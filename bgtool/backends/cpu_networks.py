@@ -33,14 +33,21 @@ class FusedNetwork:
     def definition(self, *inputs: Tensor) -> Tensor:
         return type(self.module).forward(self.module, *inputs)
 
+    def weights(self) -> list[Tensor]:
+        return [tensor for layer in self.layers() for tensor in (layer.weight, layer.bias)]
+
+    def fits(self, inputs: list[Tensor], weights: list[Tensor]) -> tuple[int, tuple[int, ...]] | None:
+        """As `outputs`, once every tensor is one whose address the kernel can take."""
+        sizes = [weight.shape for weight in weights[::2]]
+        paired = [bias.shape for bias in weights[1::2]] == [size[:1] for size in sizes]
+        return self.outputs(inputs, sizes) if paired and all(map(is_dense, inputs + weights)) else None
+
     def run(self, *given: Tensor) -> Tensor:
-        inputs = [part.contiguous() for part in given]
-        weights = [tensor for layer in self.layers() for tensor in (layer.weight, layer.bias)]
-        sizes, tensors = [weight.shape for weight in weights[::2]], inputs + weights
-        dense = all(map(is_dense, tensors)) and [bias.shape for bias in weights[1::2]] == [size[:1] for size in sizes]
-        if not (dense and (outputs := self.outputs(inputs, sizes)) and outputs[0]):
+        inputs, weights = [part.contiguous() for part in given], self.weights()
+        tensors = inputs + weights
+        if not ((outputs := self.fits(inputs, weights)) and outputs[0]):
             return self.definition(*given)  # It does what the kernel can't, or says why not.
-        call = _Call(self, len(inputs), *outputs)
+        call = Call(self, len(inputs), *outputs)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             return _Recorded.apply(call, *tensors)
         return call.forward(call.network(weights), inputs, 0)
@@ -103,7 +110,7 @@ def denoiser_layers(denoiser: Denoiser) -> list[nn.Module]:
     return [denoiser.embed, *inner, denoiser.head]
 
 
-class _Call:
+class Call:
     """One forward pass, and the backward pass that may follow it on the same instruction set."""
 
     def __init__(self, fused: FusedNetwork, inputs: int, rows: int, shape: tuple[int, ...]) -> None:
@@ -130,7 +137,7 @@ def _addresses(tensors: Sequence[Tensor | None]) -> list[int]:
 
 class _Recorded(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Tensor:
+    def forward(ctx: Any, call: Call, *tensors: Tensor) -> Tensor:
         network = call.network(tensors[call.inputs :])
         memory = empty(call.kernel.memory(network, call.rows))
         ctx.call = call

@@ -14,10 +14,13 @@ from bgtool.backends import probes
 from bgtool.backends.devices import choose_device as choose_device
 from bgtool.backends.neighbours import NeighbourSearch, nearest_anchors
 from bgtool.branches.operations import Filter, Model, Operations, Sampler
+from bgtool.models.actor import Actor
 from bgtool.models.decision_transformer import Context, DecisionTransformer
 from bgtool.models.denoiser import Denoiser
 from bgtool.models.mlp import Mlp
+from bgtool.models.world import WorldModel
 from bgtool.randomness import seeded
+from bgtool.training.rollout import RollOut, roll_out
 from bgtool.training.soap import Soap
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -142,6 +145,12 @@ class Backends(Operations):
             self._covering(kernel, module),
             check=lambda _: probes.check_gradients(module, inputs(module), getattr(self._module, kernel)),
         )
+
+    def rollout(self, actor: Actor, world: WorldModel) -> RollOut:
+        """`roll_out`, for networks like these. It holds no weights."""
+        definition: RollOut = roll_out
+        check = partial(probes.check_rollout, actor, world)
+        return self._choose("actor's rollout", definition, lambda: self._module.fused_roll_out, check=check)
 
     def soap(self, parameters: Iterable[Tensor], learning_rate: float) -> Soap:
         return self._choose("SOAP step", Soap, lambda: self._module.FusedSoap)(parameters, learning_rate)

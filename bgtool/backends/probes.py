@@ -13,9 +13,12 @@ from torch import Tensor
 from bgtool.branches.filter import Candidates
 from bgtool.branches.operations import Filter, Model, Sampler
 from bgtool.branches.support import support_excess
+from bgtool.models.actor import Actor
 from bgtool.models.decision_transformer import Context, DecisionTransformer
 from bgtool.models.denoiser import Denoiser
 from bgtool.models.mlp import Mlp
+from bgtool.models.world import WorldModel
+from bgtool.training.rollout import RollOut, roll_out
 
 ROWS = 37  # Fills no tile exactly.
 FEW_ROWS, DT_STEPS = 3, 5
@@ -95,6 +98,20 @@ def check_gradients(model: Model, inputs: Sequence[Tensor], build: Callable[[Mod
         for forward in build(twin), twin.forward:
             outputs = forward(*inputs)
             results.append([outputs, *torch.autograd.grad(outputs.square().sum(), sources, materialize_grads=True)])
+    _require_close(*results)
+
+
+def check_rollout(actor: Actor, world: WorldModel, kernel: RollOut) -> None:
+    actor, world, scales, results = _shaken(actor), _shaken(world).requires_grad_(False), world.scales, []
+    start = scales.state_mean + 0.3 * scales.state_std * torch.randn(FEW_ROWS, scales.state_size)
+    misreadings, jolts = scales.change_std[0] * torch.randn(2, 2, *start.shape)
+    errors = scales.action_std * torch.randn(2, FEW_ROWS, scales.action_size)
+    units = scales.state_std, scales.action_std, scales.state_std
+    with torch.enable_grad():
+        for run in kernel, roll_out:
+            parts = run(actor, world, start, misreadings, errors, jolts)
+            total = torch.cat([(part / unit).flatten() for part, unit in zip(parts, units, strict=True)]).sum()
+            results.append([*parts, *torch.autograd.grad(total, list(actor.parameters()))])
     _require_close(*results)
 
 
