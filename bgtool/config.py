@@ -64,6 +64,7 @@ class DenoiserConfig(Transformer):
     horizon: Size = 10  # H
     history_rate: Share = 0.4
     return_rate: Share = 0.3
+    proposer: Literal["auto", "closed-loop", "bridges"] = "auto"
 
 
 class ActorConfig(Network):
@@ -126,6 +127,8 @@ class Config(Section):
     def _method_is_as_labelled(self) -> Self:
         if self.branches.chained != (self.method == "chain"):
             raise ValueError(f"branches.chained contradicts the method {self.method}; leave one of the two out")
+        if self.denoiser.proposer != "auto" and not (self.branches.chained and self.branches.diffusion):
+            raise ValueError("denoiser.proposer needs the method chain and branches.diffusion; leave it out")
         if self.value.backup_steps and not self.branches.chained:
             raise ValueError("without chains there is no world model to give Q, so value.backup_steps must be 0")
         return self
@@ -182,6 +185,8 @@ ABLATIONS: dict[str, Settings] = {
     "no-refit": {"value": {"refits": 0}},
     "no-diffusion": {"branches": {"diffusion": False}},
     "no-actor": {"actor": {"above_error": math.inf}},
+    "closed-loop": {"denoiser": {"proposer": "closed-loop"}},
+    "bridges": {"denoiser": {"proposer": "bridges"}},
     "paper": {"method": "paper"},
     "paper-w0": {"method": "paper", "value": {"w": 0.0}},  # the paper's Table 2
     "paper-no-filter": {"method": "paper", "branches": {"delta": math.inf}},  # the paper's Table 3

@@ -55,7 +55,8 @@ class Harvester:
                 tally.update({key.removeprefix(TALLY): int(stored[key]) for key in stored if key.startswith(TALLY)})
                 self.blocked_errors += stored["blocked_errors"].tolist()
             rows = sum(map(len, parts))
-            if not 0 < rows < order.rows or tally["links"] + tally["failed_links"] >= most_links:
+            spent = not order.makes_up or tally["links"] + tally["failed_links"] >= most_links
+            if spent or not 0 < rows < order.rows:
                 break
             # Make up for dropped and terminated chains, with a few more to spare another round.
             count = min(math.ceil(1.1 * (order.rows - rows) * tally["chains"] / rows), 10 * tally["chains"]) + 2

@@ -10,6 +10,7 @@ class Order(NamedTuple):
     name: str
     length: int  # generated steps in an episode, unless it terminates
     rows: int  # unique ones
+    makes_up: bool = True  # whether more chains are begun for those that are dropped or terminate
 
 
 @dataclass(frozen=True)

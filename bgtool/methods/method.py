@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from bgtool import console
+from bgtool.backends.dispatch import Backends
 from bgtool.branches.calibration import Calibration
 from bgtool.branches.candidates import Gate, Proposer
 from bgtool.branches.gates import Opened
@@ -81,6 +82,10 @@ class Method(ABC):
     def findings(self) -> dict[str, str]:
         """What `fit` prints, beyond what it prints for every method."""
         return {}
+
+    def with_recordings(self, experience: Experience, config: Config, backends: Backends) -> Self:
+        """Called before an expansion, for a method that needs more of the data than its models hold."""
+        return self
 
     def calibrated(self, **found: Any) -> Self:
         return replace(self, calibration=replace(self.calibration, **found))

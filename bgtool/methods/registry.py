@@ -4,10 +4,14 @@ from bgtool.methods.actor.method import ActorChains
 from bgtool.methods.diffusion.method import DiffusionChains
 from bgtool.methods.method import Method
 from bgtool.methods.paper import Paper
+from bgtool.methods.steered.bridges import Bridges
+from bgtool.methods.steered.closed_loop import ClosedLoop
 from bgtool.methods.workshop import Workshop
 
 METHODS: dict[str, type[Method]] = {  # The first that applies is used.
     "paper": Paper,
+    ClosedLoop.name: ClosedLoop,
+    Bridges.name: Bridges,
     "actor": ActorChains,
     "diffusion": DiffusionChains,
 }

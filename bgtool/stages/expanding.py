@@ -35,6 +35,7 @@ REJECTIONS = {
     "not_finite": "not finite",
     "off_support": "too far from any recorded state",
     "untrusted": "the world models disagree",
+    "missed": "a bridge misses its landing",
     "td_filter": "TD(n) error above δ (Eq. 12)",
 }
 
@@ -72,6 +73,7 @@ def expand_run(
         work = Path(ranks.first(lambda: str(stack.enter_context(store.resumable(out.resolve(), identity)))))
         if verdict.verdict == "use" or branches.rows or not branches.gated:
             experience = Experience(modelled, fitted.calibration.gamma, backends.device)
+            fitted = fitted.with_recordings(experience, config, backends)
             plan = fitted.plan(experience, config)
             harvester = Harvester(fitted.linker(branches, backends), plan, experience, config, work, ranks)
             grown, tally = harvester.harvest(), harvester.tally
@@ -91,7 +93,7 @@ def expand_run(
             "added_rows": added.rows,
             "unique_rows": added.unique_rows,
             **{name: tally[name] for name in ("candidates", "accepted", "chains", "dropped_chains")},
-            "rejected": {name: tally[name] for name in REJECTIONS},
+            "rejected": {name: tally[name] for name in _rejections(tally)},
             "improving_share": added.improving_share,
             "delta": branches.delta if math.isfinite(raw_delta) else None,
             "raw_delta": raw_delta if math.isfinite(raw_delta) else None,
@@ -126,7 +128,7 @@ def _arrange(fitted: Method, harvester: Harvester, grown: list[Episodes], datase
     episodes, weights = fitted.finish(harvester.experience, plan, grown, values)
     exact = harvester.config.branches.rows is not None
     order, sizes = repeats.sequence(episodes.lengths, weights, plan.most_rows, exact)
-    whole = episodes.rows(slice(len(grown[0])))
+    whole = episodes.rows(slice(len(episodes) - sum(map(len, grown[1:]))))
     return Added(
         repeats.pieces(flagged_as_recorded(episodes, dataset), order, sizes),
         int(sizes.sum()),
@@ -137,8 +139,13 @@ def _arrange(fitted: Method, harvester: Harvester, grown: list[Episodes], datase
     )
 
 
+def _rejections(tally: Counter[str]) -> dict[str, str]:
+    """Only bridges can miss."""
+    return {name: reason for name, reason in REJECTIONS.items() if name != "missed" or name in tally}
+
+
 def _print_tally(tally: Counter[str]) -> None:
-    fates = {"accepted": "accepted"} | {name: f"rejected: {reason}" for name, reason in REJECTIONS.items()}
+    fates = {"accepted": "accepted"} | {name: f"rejected: {reason}" for name, reason in _rejections(tally).items()}
     rows = [(label, f"{tally[name]:,}", f"{tally[name] / tally['candidates']:.1%}") for name, label in fates.items()]
     console.table(f"{tally['candidates']:,} candidates", ("", "", ""), rows)
     console.note(
