@@ -22,7 +22,7 @@ from bgtool.randomness import normal
 
 # A segment's candidates are tested down to each of these places in turn, and then the rest, until none can win.
 # On a GPU a round costs more than the rows in it.
-ROUNDS = {"cpu": (1, 3, 8), "cuda": ()}
+ROUNDS = {"cpu": (2, 8), "cuda": ()}
 
 
 class Link(NamedTuple):
