@@ -9,10 +9,10 @@ CANDIDATES = 2  # for each of `branches.proposals`
 RATED_WINDOWS = 400_000
 
 # Bridges
-BRIDGE_STEPS = 6
-NEIGHBOURS = 16  # recorded rows that are looked at for a landing
+BRIDGE_STEPS = 10
+NEIGHBOURS = 8  # recorded rows that are looked at for a landing
 LANDINGS = 200_000
-AIMS, DAMPING, NUDGE = 3, 0.01, 0.02  # Gauss-Newton steps. A nudge is in deviations of the actions.
-ROWS_PER_TRY = 20  # of `branches.unique_rows`
+AIMS, DAMPING, NUDGE = 6, 0.03, 0.02  # Gauss-Newton steps. A nudge is in deviations of the actions.
+ROWS_PER_TRY = 40  # of `branches.unique_rows`
 OPEN_SHARE = 0.5  # the chance that an episode may take a bridge that it comes to
-TRIAL_BRIDGES, FEWEST_BRIDGES = 512, 0.05
+TRIAL_BRIDGES, FEWEST_BRIDGES = 512, 0.02
