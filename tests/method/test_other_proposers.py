@@ -1,7 +1,6 @@
 """The closed loop and bridges, gates on, in a world whose physics is known."""
 
 import contextlib
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from toys import added_episodes, corridor
 
 import bgtool
 from bgtool.config import ABLATIONS, merged, resolve
+from bgtool.methods.steered import bridges
 from bgtool.runs.run import Run
 
 ARRAYS = corridor(300)
@@ -63,7 +63,14 @@ def test_a_bridged_episode_says_where_each_row_came_from(runs, folder):
 
 def test_the_verdict_says_when_few_bridges_are_found(runs):
     fitted = Run.open(runs["bridges"]).fitted(torch.device("cpu"))
-    assert replace(fitted).calibrated(trust=0.01).verdict().verdict == "skip"
+    verdict, reasons = fitted.calibrated(trust=0.01).verdict()
+    assert verdict == "skip" and reasons[0].startswith("Few bridges were found: 1.0%")
+
+
+def test_a_bridge_that_misses_its_landing_is_not_written(runs, folder, monkeypatch):
+    monkeypatch.setattr(bridges, "corrected", lambda world, states, actions, landings: torch.full_like(actions, -2))
+    with pytest.raises(bgtool.BgtoolError, match="No chain got through"):
+        bgtool.expand(runs["bridges"], "out.hdf5", config={"branches": {"unique_rows": 400, "support": False}})
 
 
 def test_the_proposer_is_fixed_by_fit_and_needs_chains(runs, folder):
