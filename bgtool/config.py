@@ -74,7 +74,7 @@ class ActorConfig(Network):
 
 
 class BranchConfig(Section):
-    sampling_steps: Size = 10
+    sampling_steps: Size = 6
     delta: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 0.5  # inf turns the filter off
     guided: bool = False  # condition on the K-step history and on Q(s_t, a_t)
     chained: bool = True  # replay through the world model, test, and go on to the episode's end
@@ -93,7 +93,7 @@ class BranchConfig(Section):
     retries: Count = 3
     backups: Count = 4
     gated: bool = True  # false, in the smoke preset, lets every finite candidate through
-    openings: Share = 0.003  # short chains for each unique row
+    openings: Share = 0.0125  # short chains for each unique row
     unique_rows: Size
     rows: Size | None = None
 
@@ -149,11 +149,11 @@ PRESETS: dict[str, Settings] = {
         "dt": _network(32, 1, 40, 16, 1e-3, heads=1, episodes=2),
     },
     "small": {
-        "value": _network(128, 3, 3000, 1024, 3e-3, refit_steps=900, scouts=640),
+        "value": _network(128, 3, 3000, 1024, 3e-3, refit_steps=600, scouts=400),
         "denoiser": _network(64, 2, 1000, 128, 3e-3, heads=4),
         "world": _network(96, 2, 2500, 512, 5e-3),
         "fine_world": _network(192, 3, 4000, 512, 4e-3),
-        "actor": _network(64, 2, 800, 128, 2e-3, cloning_steps=1000),
+        "actor": _network(64, 2, 1500, 128, 2e-3, cloning_steps=1000),
         "branches": {"unique_rows": 240_000},
         "dt": _network(64, 2, 8000, 64, 3e-3, heads=1),
     },
@@ -174,7 +174,15 @@ METHODS: dict[str, Settings] = {
     "paper": {
         "value": {"w": 0.5, "backup_steps": 0, "refits": 0},
         "denoiser": {"history_rate": 1.0, "return_rate": 1.0},
-        "branches": {"guided": True, "chained": False, "proposals": 1, "variants": 1, "retries": 0, "backups": 0},
+        "branches": {
+            "sampling_steps": 10,
+            "guided": True,
+            "chained": False,
+            "proposals": 1,
+            "variants": 1,
+            "retries": 0,
+            "backups": 0,
+        },
     },
 }
 

@@ -45,3 +45,10 @@ def normal(keys: Tensor, count: int) -> Tensor:
 def golden_places(start: int, stop: int) -> np.ndarray:
     """Points in [0, 1), of which any stretch is spread evenly and follows no period."""
     return np.arange(start, stop) * (5**0.5 - 1) / 2 % 1
+
+
+def repeated(items: Tensor, weights: Tensor, count: int) -> Tensor:
+    """`count` of the items, each as often as its weight says."""
+    ends = weights.cpu().double().cumsum(0)
+    places = torch.from_numpy(golden_places(0, count)) * ends[-1]
+    return items[torch.searchsorted(ends[:-1], places).to(items.device)]

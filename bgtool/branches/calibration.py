@@ -24,3 +24,5 @@ class Calibration:
     earned: float = 0.0  # the mean of their returns
     gain: float = 0.0  # that, less the recordings' from the same starts
     gain_error: float = 0.0  # its standard error
+    lead: float = 0.0  # what they earn beyond a plain copy of the recordings, where one was tried
+    lead_error: float = 0.0

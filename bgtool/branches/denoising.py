@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bgtool.branches.operations import Operations
-from bgtool.branches.sampler import noise_levels
+from bgtool.branches.sampler import LOWEST_NOISE, noise_levels
 from bgtool.config import BranchConfig
 from bgtool.models.generator import Generator
 from bgtool.models.steps import Steps
@@ -13,9 +13,11 @@ from bgtool.models.steps import Steps
 class Denoising:
     """Eq. 7, with Q(s_t, a_t) in place of the real return where the method is guided."""
 
-    def __init__(self, models: Generator, config: BranchConfig, operations: Operations) -> None:
+    def __init__(
+        self, models: Generator, config: BranchConfig, operations: Operations, lowest_noise: float = LOWEST_NOISE
+    ) -> None:
         self.scales, self.denoiser, self.config = models.scales, operations.for_inference(models.denoiser), config
-        sigmas = noise_levels(config.sampling_steps).to(models.denoiser.position.device)
+        sigmas = noise_levels(config.sampling_steps, lowest=lowest_noise).to(models.denoiser.position.device)
         self.sample = operations.sampler(models.denoiser, sigmas)
 
     def __call__(self, segment: Steps, segment_q: Tensor, noise: Tensor) -> Steps:

@@ -25,14 +25,14 @@ def worth(value: ValueFunction, gamma: float, rewards: Tensor, ending: Tensor, l
 
 
 def complete(
-    models: Generator, gamma: float, reward: RewardFunction | None, sure: float, path: Tensor, actions: Tensor
+    models: Generator, gamma: float, reward: RewardFunction | None, path: Tensor, actions: Tensor
 ) -> tuple[Branches, Tensor]:
     """Paths of H + 1 states with their rewards and terminals, and the worth of each."""
     states, next_states = path[:, :, :-1], path[:, :, 1:]
     found = (
         outcomes.given(reward, states, actions, next_states)
         if reward
-        else outcomes.learned(models, gamma, sure, models.scales.features(states, actions))
+        else outcomes.learned(models, gamma, models.scales.features(states, actions))
     )
 
     def witness(steps: Steps, next_states: Tensor) -> Tensor:

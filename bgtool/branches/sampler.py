@@ -7,8 +7,11 @@ from torch import Tensor
 
 from bgtool.models.denoiser import Denoiser, preconditioning
 
+LOWEST_NOISE = 0.01
+LOWEST_FOR_ACTIONS = 0.2  # Where only actions are used, a few steps do more for them at the higher levels.
 
-def noise_levels(steps: int, highest: float = 20.0, lowest: float = 0.01, rho: float = 7.0) -> Tensor:
+
+def noise_levels(steps: int, highest: float = 20.0, lowest: float = LOWEST_NOISE, rho: float = 7.0) -> Tensor:
     """The `steps` positive levels of EDM's Eq. 5. The last step goes from the lowest to zero."""
     return (torch.linspace(highest ** (1 / rho), lowest ** (1 / rho), steps, dtype=torch.float64) ** rho).float()
 

@@ -5,10 +5,14 @@ from torch import Tensor
 
 from bgtool.data.dataset import Dataset
 from bgtool.errors import BgtoolError
+from bgtool.models.value import ValueFunction
+from bgtool.randomness import repeated
 from bgtool.training.experience import Experience, evenly
+from bgtool.training.places import regions
 
 MOST_STARTS = 200_000
 OPENING_STEPS = 20
+REGIONS, FEW_STARTS, NEAREST_SHARE = 512, 5, 0.25
 
 
 def is_episodic(dataset: Dataset) -> bool:
@@ -38,3 +42,18 @@ def beginnings(experience: Experience) -> Tensor:
     )
     openings = evenly(openings[(experience.ahead[openings] > 0) & experience.modelled[openings]], MOST_STARTS)
     return torch.cat([openings, evenly(anywhere(experience), max(len(openings) // 2, 1))])
+
+
+@torch.no_grad()
+def across_places(rows: Tensor, experience: Experience, value: ValueFunction) -> Tensor:
+    """With a table of places, these rows with repeats: evenly from every place, and more from those that V rates worse.
+
+    Chains from the far places pass the near ones anyway.
+    """
+    if not value.scales.charted:
+        return rows
+    states = experience.steps.states[rows]
+    order = value.level(states).argsort(descending=True, stable=True)
+    cells = regions(value.scales, states[order], REGIONS)
+    weights = 1 / (torch.bincount(cells)[cells] + FEW_STARTS)
+    return repeated(rows[order], weights * (NEAREST_SHARE + weights.cumsum(0) / weights.sum()), MOST_STARTS)

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from bgtool.data.step_error import FALSE_STEP
 from bgtool.expansion import tails
 from bgtool.expansion.assembly import assemble
 from bgtool.expansion.plan import Order, Plan
-from bgtool.expansion.rarity import rarity_weights
+from bgtool.expansion.rarity import rarity_weights, regions_of
 from bgtool.expansion.returns import gains
 from bgtool.expansion.starts import is_episodic
 from bgtool.methods import constants as shared
@@ -31,13 +31,12 @@ from bgtool.training.experience import Experience
 
 
 class Chained(Method):
-    sure: ClassVar[float]  # the logit that both world models must give an ending that is worth seeking
-
     @abstractmethod
     def starts(self, experience: Experience) -> Tensor: ...
 
     def wants_openings(self, dataset: Dataset) -> bool:
-        return False
+        """On a long route, whole chains show a DT too little of each place, and of how to set off from it."""
+        return self.models.scales.charted
 
     def support(self, operations: Operations) -> Support:
         return Support(self.models.scales, self.anchors, self.calibration, operations.support)
@@ -60,6 +59,8 @@ class Chained(Method):
             shared.CHAIN_ROWS_PER_ORIGINAL * len(dataset), branches.unique_rows, prefix + length
         )
         unique, opening = min(branches.unique_rows, rows), math.ceil(limit / shared.OPENINGS_PER_LIMIT)
+        if dataset.terminals.any():  # No chain idles on a goal, so openings need show no more than the setting off.
+            opening = min(opening, shared.OPENING_BRANCHES * self.models.scales.horizon)
         wanted = self.wants_openings(dataset) and prefix + length == limit
         opening_rows = int(min(branches.openings * unique, unique / 2 / opening)) * opening if wanted else 0
         orders = Order("chains", length, unique - opening_rows), Order("openings", opening, opening_rows)
@@ -74,8 +75,9 @@ class Chained(Method):
             gains(grown[0], experience.dataset, self.calibration.episode_limit) > 0,
         )
         if len(weights) > whole:
-            points = self.models.scales.in_reaches(torch.from_numpy(episodes.observations).to(experience.device))
-            weights = rarity_weights(points, episodes.lengths, self.anchors, np.arange(len(weights)) >= whole)
+            states = torch.from_numpy(episodes.observations).to(experience.device)
+            regions = regions_of(self.models.scales, states, self.anchors)
+            weights = rarity_weights(regions, episodes.lengths, np.arange(len(weights)) >= whole)
             weights[whole:] *= improves.mean()
         weights[:whole] *= improves
         return episodes, weights
@@ -86,6 +88,10 @@ class Chained(Method):
     def findings(self) -> dict[str, str]:
         return {"Trial chains that got through": f"{self.calibration.trust:.0%}"}
 
+    def lead_over_copy(self, workshop: Workshop, chains: Episodes) -> tuple[float, float]:
+        """How much more `chains` earn than a plain copy of the recordings, and its error. An actor began as one."""
+        return 0.0, 0.0
+
     def tried(self, workshop: Workshop) -> Self:
         """Grow a few whole chains as `expand` would, and measure the rows that are chosen."""
         experience, branches = workshop.experience, workshop.config.branches
@@ -93,15 +99,17 @@ class Chained(Method):
         chains, rows, _ = self.scout(workshop, "trial", *size, starts, delta=max(branches.delta, shared.TRIAL_DELTA))
         episodes = assemble(chains, workshop.config.denoiser.history, 0, rows)
         gained = gains(episodes, experience.dataset, size[1]) if len(episodes) else np.zeros(1)
+        gain, gain_error = measuring.mean_and_error(gained)
+        lead, lead_error = self.lead_over_copy(workshop, episodes)
         doubts = chains.doubts[chains.doubts > 0]
         return self.calibrated(
-            wrong_rewards=0.0
-            if self.reward
-            else measuring.wrong_rewards(self.models, experience, workshop.gamma, self.sure),
+            wrong_rewards=0.0 if self.reward else measuring.wrong_rewards(self.models, experience, workshop.gamma),
             trust=float((chains.lengths > 0).float().mean()),
             reach=int(chains.farthest.median()),
             disputed_steps=float((doubts > FALSE_STEP).sum() / max(len(doubts), 1)),
             earned=float(episodes.returns.mean()) if len(episodes) else 0.0,
-            gain=float(gained.mean()),
-            gain_error=float(gained.std() / math.sqrt(max(len(gained) - 1, 1))),
+            gain=gain,
+            gain_error=gain_error,
+            lead=lead,
+            lead_error=lead_error,
         )

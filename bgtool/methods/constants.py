@@ -2,6 +2,7 @@
 
 # Fitting
 HORIZONS_PER_EPISODE = 4  # γ = 1 - 4 / limit
+CHARTED_VALUE_STEPS = 1 / 3  # With a table of places, V's network has little left to learn.
 PROBE_CHAINS = 64
 FAR_SCOUTS_PER_LIMIT = 3
 TRIAL_CHAINS, FEWEST_SURVIVORS = 32, 0.25
@@ -17,8 +18,10 @@ WORST_ERROR = 0.4  # the median held-out step error
 WRONG_REWARD, MOST_WRONG_REWARDS = 0.2, 0.1  # in deviations of the rewards, and the share of held-out rows
 CLEAR_GAIN = 2.0  # standard errors
 FEW_ROWS, TOLERATED_LOSS = 50_000, 0.1  # Below so many rows, chains may earn this share less than the recordings.
+COPIES_ON_SUPPORT = 0.75  # With fewer, a plain copy's returns in the world model mean nothing.
 NOTABLE_DISPUTES = 0.01
 
 # The size of an expansion
 CHAIN_ROWS_PER_ORIGINAL = 3
 OPENINGS_PER_LIMIT = 6
+OPENING_BRANCHES = 4  # an opening's length where episodes terminate

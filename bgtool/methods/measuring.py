@@ -60,9 +60,9 @@ def world_errors(world: WorldModel, witness: WorldModel, experience: Experience)
 
 
 @torch.no_grad()
-def wrong_rewards(models: Generator, experience: Experience, gamma: float, sure: float) -> float:
+def wrong_rewards(models: Generator, experience: Experience, gamma: float) -> float:
     steps = experience.steps.at(_held_out(experience, 0))
-    written = outcomes.learned(models, gamma, sure, models.scales.features(steps.states, steps.actions)).rewards
+    written = outcomes.learned(models, gamma, models.scales.features(steps.states, steps.actions)).rewards
     return float(((written - steps.rewards).abs() > WRONG_REWARD * models.scales.reward_std).float().mean())
 
 
@@ -105,3 +105,7 @@ def typical(padded: Tensor, quantile: float) -> float:
     """A quantile of the values that are not padding."""
     values = padded[padded > 0]
     return float(values.quantile(quantile, interpolation="lower")) if len(values) else 0.0
+
+
+def mean_and_error(values: np.ndarray) -> tuple[float, float]:
+    return float(values.mean()), float(values.std() / math.sqrt(max(len(values) - 1, 1)))

@@ -63,6 +63,11 @@ def _faults(found: Calibration) -> Iterator[str]:
         )
     elif not _matches_recordings(found):
         yield f"Nothing to gain here. {_comparison(found)} More varied data would give them more to combine."
+    elif found.lead + constants.CLEAR_GAIN * found.lead_error < 0:
+        yield (
+            "Nothing to gain here. In the world model, a plain copy of the recorded actions without their noise earns "
+            f"{-found.lead:.2g} ± {found.lead_error:.1g} more than the trial chains. A plain DT is such a copy."
+        )
 
 
 def _comparison(found: Calibration) -> str:

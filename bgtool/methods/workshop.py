@@ -1,5 +1,6 @@
 """What a method is fitted with: the data, its units, and the means to train. Nothing in it changes."""
 
+import math
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from bgtool.data.reward_function import RewardFunction
 from bgtool.errors import BgtoolError
 from bgtool.expansion.endings import with_natural_ends
 from bgtool.methods import measuring
-from bgtool.methods.constants import HORIZONS_PER_EPISODE
+from bgtool.methods.constants import CHARTED_VALUE_STEPS, HORIZONS_PER_EPISODE
 from bgtool.models.generator import Generator, new_worlds
 from bgtool.models.value import ValueFunction
 from bgtool.models.world import WorldModel
@@ -21,9 +22,10 @@ from bgtool.runs.checkpoints import checkpoint_name
 from bgtool.training.denoiser_loss import DenoiserLoss
 from bgtool.training.experience import Experience
 from bgtool.training.loop import Job, descend, train
+from bgtool.training.places import with_places
 from bgtool.training.statistics import measure_scales
 from bgtool.training.value_loss import Source, ValueLoss
-from bgtool.training.world_loss import WorldLoss
+from bgtool.training.world_loss import Focus, WorldLoss
 
 
 class Workshop:
@@ -50,6 +52,8 @@ class Workshop:
                 "time order (`bgtool inspect` shows the split); for short episodes, lower denoiser.horizon."
             )
         self.scales = measure_scales(self.experience, horizon, self.gamma)
+        if config.branches.chained:
+            self.scales = with_places(self.scales, self.experience, self.gamma, backends.neighbours)
         self.anchors, radius, slow_radius = measuring.support(
             self.scales, self.experience, config.branches.anchors, backends
         )
@@ -64,11 +68,18 @@ class Workshop:
         self.train(self.world_job("world", world, self.config.world))
         return world
 
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether the first world model is good enough for actions to be planned a branch ahead."""
+        error, _ = measuring.world_errors(self.first_world, self.first_world, self.experience)
+        return error <= self.config.actor.above_error
+
     def train(self, *jobs: Job) -> None:
         train(jobs, self.device)
 
     def value_job(self, name: str, model: ValueFunction, steps: int) -> Job:
         config = self.config.value
+        steps = math.ceil(steps * (CHARTED_VALUE_STEPS if self.scales.charted else 1))
         recorded = Source(self.experience, config.batch, config.tau)
         return self.job(name, ValueLoss(model, [recorded], config, self.gamma), config, steps)
 
@@ -78,8 +89,8 @@ class Workshop:
             return []
         return [self.job("denoiser", DenoiserLoss(models.denoiser, self.scales, self.experience, config), config)]
 
-    def world_job(self, name: str, model: WorldModel, config: Network, watched: WorldModel | None = None) -> Job:
-        return self.job(name, WorldLoss(model, self.experience, config.batch, watched), config)
+    def world_job(self, name: str, model: WorldModel, config: Network, focus: Focus | None = None) -> Job:
+        return self.job(name, WorldLoss(model, self.experience, config.batch, focus), config)
 
     def job(self, name: str, loss: nn.Module, config: Network, steps: int = 0) -> Job:
         """Trains `loss.model` on what `loss()` gives."""

@@ -1,5 +1,7 @@
 """The data's units and bounds, and the encodings that the networks see."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +16,7 @@ class Scales(nn.Module):
     state_low: Tensor
     state_high: Tensor
     moving: Tensor  # (S,): 0 for a column that never changes within an episode, else 1
-    clipped: Tensor  # (S,) bool: whether the env clips a column to its range
+    clipped: Tensor  # (2, S) bool: whether the env clips a column at the low end of its range, and at the high end
     unit_vectors: Tensor  # (groups, S): 1 on columns whose squares sum to 1, such as a cosine and a sine
     change_std: Tensor  # (H, S): the size of each column's change over 1 to H steps
     slow_columns: Tensor  # those that move little against their range, such as a position
@@ -27,7 +29,10 @@ class Scales(nn.Module):
     reward_std: Tensor
     reward_range: Tensor
     reward_levels: Tensor  # empty unless rewards take few values
+    paying_range: Tensor  # (2, S), normalised: where terminals and rewards above the mean were recorded
     terminates: Tensor  # whether the data has any terminal
+    place_bounds: Tensor  # (2, axes), in reaches of the first slow columns: the corners of the table below
+    place_levels: Tensor  # (X, Y, Z): V's output before its network's share, over those columns; or empty
     return_unit: Tensor
     return_base: Tensor  # the return that V's networks measure from
     return_range: Tensor  # the discounted returns that the rewards allow
@@ -39,6 +44,7 @@ class Scales(nn.Module):
         self.horizon, self.state_size = self.change_std.shape
         self.action_size = len(self.action_mean)
         self.waves = len(self.slow_columns)
+        self.charted = self.place_levels.numel() > 0
         self.feature_size = self.waves + self.state_size
         self.channels = self.state_size + self.action_size + 2
 
@@ -52,12 +58,20 @@ class Scales(nn.Module):
         """States in units of how far each column moves over a branch, which makes distances meaningful."""
         return (states - self.state_mean) / self.change_std[-1]
 
+    def as_level(self, returns: Tensor) -> Tensor:
+        """Returns in the units of V's output."""
+        return ((returns - self.return_base) / self.return_unit).asinh()
+
     def settle(self, states: Tensor) -> Tensor:
         """Predicted states within what all recorded ones keep to, or small errors add up to impossible states."""
-        states = torch.where(self.clipped, states.clamp(self.state_low, self.state_high), states)
+        states = self.clip_states(states)
         if len(groups := self.unit_vectors):
             states = states * (1 + ((states.square() @ groups.T).rsqrt() - 1) @ groups)
         return states
+
+    def clip_states(self, states: Tensor) -> Tensor:
+        low, high = self.clipped
+        return states.clamp(self.state_low.where(low, -math.inf), self.state_high.where(high, math.inf))
 
     def clip_actions(self, actions: Tensor) -> Tensor:
         return actions.clamp(self.action_low, self.action_high)

@@ -16,9 +16,19 @@ def checkpoint_name(name: str, config: Config, gamma: float, device_type: str) -
         "denoiser": config.denoiser,
         "world": config.world,
         "witness": config.world,
-        "fine world": config.fine_world,
-        "clone": config.actor,
+        "fine world": (first_value, config.fine_world, config.actor.above_error),
+        "copy": config.actor,
+        "clone": (first_value, config.actor),
         "actor": (first_value, config.fine_world, config.actor, config.branches.anchors),
-    }.get(name, (config.value, config.denoiser, config.world, config.branches.model_dump(exclude=EXPANSION_KEYS)))
+    }.get(
+        name,
+        (
+            config.value,
+            config.denoiser,
+            config.world,
+            config.fine_world,
+            config.branches.model_dump(exclude=EXPANSION_KEYS),
+        ),
+    )
     shared = FORMAT_VERSION, config.seed, gamma, config.denoiser.horizon, device_type
     return f"{name}-{digest(shared, depends_on)}.safetensors"

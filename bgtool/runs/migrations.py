@@ -1,5 +1,7 @@
 """Runs of earlier formats, as the present one would have stored them."""
 
+import math
+
 from torch import Tensor
 
 from bgtool.config import Settings
@@ -30,5 +32,9 @@ def current_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """Scales that were not yet measured get the values that have no effect."""
     mean = weights["scales.state_mean"]
     neutral = {"clipped": mean.isnan(), "unit_vectors": mean.new_zeros(0, len(mean)), "return_base": mean.new_zeros(())}
+    neutral["paying_range"] = mean.new_tensor([[-math.inf], [math.inf]]).repeat(1, len(mean))
+    neutral |= {"place_bounds": mean.new_zeros(2, 0), "place_levels": mean.new_zeros(0)}
     owners = [name.removesuffix("state_mean") for name in weights if name.endswith("scales.state_mean")]
-    return {owner + name: value for owner in owners for name, value in neutral.items()} | weights
+    weights = {owner + name: value for owner in owners for name, value in neutral.items()} | weights
+    # Before format 4, one flag stood for both ends of a column's range.
+    return weights | {f"{owner}clipped": weights[f"{owner}clipped"].expand(2, -1).clone() for owner in owners}

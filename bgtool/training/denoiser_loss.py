@@ -5,11 +5,10 @@ from torch import Tensor, nn
 
 from bgtool.config import DenoiserConfig
 from bgtool.data.windows import ROWS_AT_ONCE
-from bgtool.models.denoiser import Denoiser, preconditioning
+from bgtool.models.denoiser import Denoiser
 from bgtool.models.scales import Scales
+from bgtool.training.edm import edm_loss
 from bgtool.training.experience import Experience, draw
-
-LOG_SIGMA_MEAN, LOG_SIGMA_STD = -0.6, 1.4
 
 
 class DenoiserLoss(nn.Module):
@@ -30,10 +29,4 @@ class DenoiserLoss(nn.Module):
         condition = scales.condition(
             segment, self.experience.returns[rows], chance[0] < config.history_rate, chance[1] < config.return_rate
         )
-        sigma = (LOG_SIGMA_MEAN + LOG_SIGMA_STD * torch.randn(config.batch, device=rows.device)).exp()
-        c_skip, c_out, c_in = preconditioning(sigma[:, None, None])
-        noisy = clean + sigma[:, None, None] * torch.randn_like(clean)
-        output = self.model(
-            c_in * noisy, self.model.condition_modulation(condition) + self.model.noise_modulation(sigma)
-        )
-        return (output - (clean - c_skip * noisy) / c_out).square().mean()
+        return edm_loss(self.model, clean, condition)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from bgtool.models.denoiser import Denoiser, preconditioning
-from bgtool.training.denoiser_loss import LOG_SIGMA_MEAN, LOG_SIGMA_STD
+
+LOG_SIGMA_MEAN, LOG_SIGMA_STD = -0.6, 1.4
 
 
 def edm_loss(model: Denoiser, clean: Tensor, condition: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class OutcomeLoss(nn.Module):
 
     def forward(self) -> Tensor:
         rows = torch.cat([draw(self.pool, self.count), draw(self.events, self.count), self.misjudged])
-        steps = self.steps.at(rows)
+        steps = self.steps.take(rows)
         rewards, logits = self.outcome(self.scales.features(steps.states, steps.actions))
         errors = (torch.where(steps.terminals, rewards[:, 1], rewards[:, 0]) - steps.rewards) / self.scales.reward_std
         losses = F.smooth_l1_loss(errors, torch.zeros_like(errors), beta=REWARD_PRECISION, reduction="none")

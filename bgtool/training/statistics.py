@@ -15,7 +15,7 @@ SLOWEST_MULTIPLE = 2.0  # A faster one, such as a tilt, would widen their radius
 MOST_SLOW_COLUMNS = 4
 FOLD = 64
 UNIT_ROWS, UNIT_TOLERANCE = 1000, 1e-3
-CLIPPED_SHARE = 0.001  # of the rows, on the very ends of a column's range
+CLIPPED_SHARE = 0.001  # of the rows, on the very end of a column's range
 
 
 def _or_one(scale: Tensor) -> Tensor:
@@ -86,6 +86,15 @@ def _unit_vectors(states: Tensor) -> Tensor:
     return groups
 
 
+def _paying_range(experience: Experience, usual: float, reach: Tensor) -> Tensor:
+    """(2, S): the range of the states that terminate or earn more than usual, widened by a branch's reach."""
+    states, _, rewards, terminals = experience.steps
+    parts = zip(states.split(ROWS_AT_ONCE), ((rewards > usual) | terminals).split(ROWS_AT_ONCE), strict=True)
+    extremes = [torch.stack(column_range(some[pays])) for some, pays in parts if pays.any()]
+    low, high = column_range(torch.cat(extremes) if extremes else states)
+    return torch.stack([low - reach, high + reach])
+
+
 def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales:
     steps = experience.steps
     rows = evenly(experience.rows(ahead=1), SAMPLE_ROWS)
@@ -107,7 +116,7 @@ def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales
         "state_std": state_std,
         "state_low": low,
         "state_high": high,
-        "clipped": ((states == low) | (states == high)).sum(0) > max(CLIPPED_SHARE * len(states), 2),
+        "clipped": torch.stack([(states == end).sum(0) for end in (low, high)]) > max(CLIPPED_SHARE * len(states), 2),
         "unit_vectors": _unit_vectors(states),
         "moving": moving.float(),
         "change_std": change_std,
@@ -122,9 +131,12 @@ def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales
         "reward_std": _or_one(torch.maximum(rewards.std(correction=0), reward_range.diff()[0] / 8)),
         "reward_range": reward_range,
         "reward_levels": _reward_levels(steps.rewards, rewards),
+        "paying_range": (_paying_range(experience, float(rewards.mean()), change_std[-1]) - states.mean(0)) / state_std,
         "terminates": steps.terminals.any(),
         "return_unit": _or_one(torch.maximum(gains[rows].double().std(correction=0), return_range.diff()[0] / 200)),
         "return_range": return_range,
         "return_base": base,
+        "place_bounds": base.new_zeros(2, 0),
+        "place_levels": base.new_zeros(0),
     }
     return Scales({name: value.float() if value.is_floating_point() else value for name, value in statistics.items()})

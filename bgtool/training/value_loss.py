@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from bgtool.branches.operations import Model
 from bgtool.config import ValueConfig
 from bgtool.models.value import ValueFunction
+from bgtool.training.backup import Backup, backup
 from bgtool.training.experience import Experience, draw
 
 SPREAD_WEIGHT = 0.1
+PULL = 0.2  # of each backup's target, towards a table of places
 
 
 def frozen(model: Model) -> Model:
@@ -29,27 +31,6 @@ def spread_losses(relative_spreads: Tensor, errors: Tensor) -> Tensor:
     return (relative_spreads - errors.detach().abs()).square()
 
 
-class Backup(NamedTuple):
-    states: Tensor
-    actions: Tensor
-    returns: Tensor  # R of Eq. 10
-    earned: Tensor  # the discounted rewards on the way
-    discount: Tensor  # on the value of `later_states`; 0 after a terminal
-    later_states: Tensor
-
-
-def backup(experience: Experience, rows: Tensor, steps: int, gamma: float) -> Backup:
-    """Up to `steps` steps from each row, fewer where its unbroken run ends."""
-    taken = experience.ahead[rows].clamp_max(steps).long()
-    later = rows + taken
-    ended = (taken < steps) & experience.steps.terminals[later]
-    offsets = torch.arange(steps, device=rows.device)
-    rewards = experience.steps.rewards[torch.minimum(rows[:, None] + offsets, later[:, None])]
-    earned = (rewards * gamma**offsets * (offsets < (taken + ended)[:, None])).sum(-1)
-    states, actions = experience.steps[:2]
-    return Backup(states[rows], actions[rows], experience.returns[rows], earned, gamma**taken * ~ended, states[later])
-
-
 def expectile_loss(errors: Tensor, tau: Tensor) -> Tensor:
     return (torch.where(errors > 0, tau, 1 - tau) * errors.square()).mean()
 
@@ -63,7 +44,13 @@ class Source(NamedTuple):
 class ValueLoss(nn.Module):
     """Errors are divided by the prediction's precision, which weights states but moves no fixed point."""
 
-    def __init__(self, model: ValueFunction, sources: Sequence[Source], config: ValueConfig, gamma: float) -> None:
+    def __init__(
+        self,
+        model: ValueFunction,
+        sources: Sequence[Source],
+        config: ValueConfig,
+        gamma: float,
+    ) -> None:
         super().__init__()
         self.model, self.target = model, frozen(model)
         self.pools = [(source, source.experience.rows(ahead=1, or_terminal=True)) for source in sources]
@@ -80,7 +67,7 @@ class ValueLoss(nn.Module):
             for source, pool in self.pools
         ]
         batch = Backup(*map(torch.cat, zip(*parts, strict=True)))
-        backed_up = batch.earned + batch.discount * self.target.value(batch.later_states)
+        backed_up = batch.earned + batch.discount * self.target.bootstrap(batch.later_states, PULL)
 
         value, spread = self.model.value_and_spread(batch.states)
         precision = self.model.precision(value)

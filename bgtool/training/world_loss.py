@@ -16,6 +16,7 @@ OUTCOME_SHARE = 0.25  # of the batch, for each kind of row that the outcomes are
 SURVEYED_ROWS = 1_000_000
 SURPRISING_MISS, SURPRISING_SHARE = 0.1, 0.002  # of a typical step; and of the rows, at least
 SURPRISES_IN_BATCH = 0.25
+Focus = tuple[Tensor, float]
 
 
 # A row's weight is its mean miss, which a few columns tell. Wide states get the rounds that this many products buy.
@@ -51,33 +52,29 @@ def fit_linear_part(model: WorldModel, experience: Experience, pool: Tensor) -> 
 
 
 @torch.no_grad()
-def worst_rows(model: WorldModel, experience: Experience, pool: Tensor) -> Tensor:
-    surveyed = evenly(pool, SURVEYED_ROWS)
+def surprises(model: WorldModel, experience: Experience) -> Focus:
+    """The rows that `model` misses. A witness that dwells on them expects collisions wherever they might happen."""
+    surveyed = evenly(experience.rows(ahead=1, held_out=False), SURVEYED_ROWS)
     batches = (transitions(model, experience, rows) for rows in surveyed.split(LINEAR_ROWS))
     misses = torch.cat([(model.scaled_change(features) - change).square().mean(-1) for features, change in batches])
     count = max(int((misses > SURPRISING_MISS**2).sum()), math.ceil(SURPRISING_SHARE * len(misses)))
-    return surveyed[misses.topk(count).indices]
+    return surveyed[misses.topk(count).indices], SURPRISES_IN_BATCH
 
 
 class WorldLoss(nn.Module):
-    """A witness of the model `watched` gets part of each batch from the rows that this model misses.
+    """With a `focus`, that share of each batch is drawn from those rows."""
 
-    It then expects surprises such as collisions wherever they might happen, and there the two disagree.
-    """
-
-    def __init__(
-        self, model: WorldModel, experience: Experience, batch: int, watched: WorldModel | None = None
-    ) -> None:
+    def __init__(self, model: WorldModel, experience: Experience, batch: int, focus: Focus | None = None) -> None:
         super().__init__()
         self.model, self.experience, self.batch = model, experience, batch
         self.pool = experience.rows(ahead=1, held_out=False)
         fit_linear_part(model, experience, self.pool)
-        self.surprises = self.pool if watched is None else worst_rows(watched, experience, self.pool)
-        self.alarming = int(SURPRISES_IN_BATCH * batch)
+        self.focus, share = focus or (self.pool, 0.0)
+        self.focused = int(share * batch)
         self.outcomes = OutcomeLoss(model, experience, int(OUTCOME_SHARE * batch))
 
     def forward(self) -> Tensor:
         model = self.model
-        rows = torch.cat([draw(self.pool, self.batch - self.alarming), draw(self.surprises, self.alarming)])
+        rows = torch.cat([draw(self.pool, self.batch - self.focused), draw(self.focus, self.focused)])
         features, change = transitions(model, self.experience, rows)
         return F.smooth_l1_loss(model.scaled_change(features), change, beta=0.05) + self.outcomes()

@@ -102,9 +102,20 @@ def test_refitting_joins_two_halves_that_no_recording_joins(folder):
 
     def joined(refits):
         bgtool.fit(arrays, episode_limit=200, config=merged(BRIEF, {"value": {"refits": refits}}))
-        bgtool.expand(out="out.hdf5", rows=4000, force=True)
+        bgtool.expand(out="out.hdf5", rows=4000, config={"branches": {"openings": 0}}, force=True)
         episodes = added_episodes("out.hdf5", len(arrays["rewards"]))
         return np.mean([each["rewards"].sum() == 1 for each in episodes if -0.8 < each["observations"][0, 0] < -0.5])
 
     assert joined(refits=2) > 0.8
     assert joined(refits=0) < 0.2
+
+
+def test_chains_are_skipped_where_a_copy_without_the_noise_earns_more(folder):
+    """Every action costs, and the recordings only add noise to the best one. So do chains that aren't ranked."""
+    arrays = walks(
+        lambda random: random.uniform(-1, 1, 1), glide, lambda random, _: random.normal(0, 0.5, 1), lambda _: (0, False)
+    )
+    arrays["rewards"] = -(arrays["actions"][:, 0] ** 2)
+    fitted = bgtool.fit(arrays, config=merged(BRIEF, {"branches": {"variants": 2, "spread": 0.1}}))
+    assert fitted["gain"] > 0
+    assert fitted["verdict"] == "skip" and "plain copy" in fitted["reasons"][0]

@@ -18,13 +18,16 @@ from bgtool.methods.diffusion.method import DiffusionChains
 from bgtool.training.experience import Experience
 
 
-def plan_for(trust=1.0, from_resets=False, method=DiffusionChains):
+def plan_for(trust=1.0, from_resets=False, method=DiffusionChains, charted=False, terminates=False):
     """For 100,000 rows that are one run, or episodes of 500."""
     rows, ends = np.zeros((100_000, 1), "f4"), np.arange(100_000) % 500 == 499
     resets = np.arange(0, 100_000, 500) if from_resets else np.zeros(1, int)
     continues = ~ends if from_resets else np.arange(100_000) < 99_999
-    dataset = Dataset(rows, rows, rows[:, 0], ends & False, ends, continues, ends | True, resets, Path())
-    models = SimpleNamespace(value=SimpleNamespace(value=lambda states: states[:, 0]))
+    dataset = Dataset(
+        rows, rows, rows[:, 0], ends & terminates, ends & ~np.array(terminates), continues, ends | True, resets, Path()
+    )
+    value = SimpleNamespace(promise=lambda states: states[:, 0], scales=SimpleNamespace(charted=False))
+    models = SimpleNamespace(value=value, scales=SimpleNamespace(charted=charted, horizon=10))
     fitted = method(models, None, Calibration(0.99, 600, trust=trust, reach=80))
     return fitted.plan(Experience(dataset, 0.99, torch.device("cpu")), resolve({"preset": "small"}))
 
@@ -54,10 +57,10 @@ def test_repeats_follow_the_weights_and_chains_without_any_shrink_the_file():
     assert np.bincount(order).tolist() == pytest.approx([3750, 11250, 1, 1], abs=4)
 
 
-def test_openings_are_few_and_only_where_episodes_may_start_anywhere():
-    _, openings = plan_for().orders
-    assert openings.rows / openings.length == 0.003 * 240_000
+def test_openings_are_where_episodes_may_start_anywhere_or_routes_are_long():
+    assert plan_for().orders[1][1:3] == (100, 120_000)
     assert len(plan_for(from_resets=True).orders) == len(plan_for(method=ActorChains).orders) == 1
+    assert plan_for(from_resets=True, method=ActorChains, charted=True, terminates=True).orders[1][1:3] == (40, 120_000)
 
 
 def test_chains_that_never_get_through_are_cut_short():
@@ -65,8 +68,7 @@ def test_chains_that_never_get_through_are_cut_short():
 
 
 def test_an_episode_in_a_rare_place_gets_more_weight():
-    points = torch.tensor([0.0] * 9 + [5.0]).repeat_interleave(50)[:, None]
-    weights = rarity_weights(points, np.full(10, 50), torch.tensor([[0.0], [5.0]]), np.arange(10) >= 5)
+    weights = rarity_weights(np.repeat([0] * 9 + [1], 50), np.full(10, 50), np.arange(10) >= 5)
     assert (weights[:5] == 1).all()
     assert weights[5:].mean() == pytest.approx(1)
     assert weights[9] > 5 * weights[8]

@@ -29,9 +29,13 @@ def test_generated_states_keep_cosines_and_quaternions_at_unit_length(folder):
     assert settled.tolist() == pytest.approx([0.6, 1.5, 0.8, 0.5, 0.5, 0.5, 0.5])
 
 
-def test_a_column_is_clipped_if_rows_pile_up_on_its_bounds(folder):
+def test_a_column_is_clipped_at_each_bound_that_rows_pile_up_on(folder):
     speed = np.convolve(np.random.default_rng(0).normal(size=5000), np.ones(9) / 3, "same")
-    assert scales_of(speed, speed.clip(-2, 2)).clipped.tolist() == [False, True]
+    assert scales_of(speed, speed.clip(-2, 2), speed.clip(-2)).clipped.T.tolist() == [
+        [False, False],
+        [True, True],
+        [True, False],
+    ]
 
 
 @pytest.mark.parametrize("count", [1, 63, 64, 1000])

@@ -16,6 +16,8 @@ SOUND = Calibration(0.99, 400, recorded_rows=10**6, held_out_error=0.01, earned=
         ({"held_out_error": 0.5}, "skip", "physics was not learned"),
         ({"wrong_rewards": 0.2}, "skip", "--reward"),
         ({"trust": 0.1}, "skip", "Only 10%"),
+        ({"lead": -2, "lead_error": 0.3}, "skip", "earns 2 ± 0.3 more than the trial chains"),
+        ({"lead": -2, "lead_error": 3}, "use", "+30 ± 2"),
         ({"gain": 1}, "use", "no clear gain"),
         ({"gain": -8}, "skip", "Nothing to gain"),
         ({"gain": -8, "recorded_rows": 9000}, "use", "no clear gain"),

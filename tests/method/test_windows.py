@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from bgtool.config import resolve
 from bgtool.data import windows
 from bgtool.data.dataset import Dataset
+from bgtool.training.backup import backup
 from bgtool.training.dt_job import DtData, new_policy
 from bgtool.training.experience import Experience
-from bgtool.training.value_loss import backup
 
 CPU = torch.device("cpu")
 ENDINGS = ["terminal", "timeout with reset", "timeout running on", "unflagged reset"]

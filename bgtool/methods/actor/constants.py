@@ -4,6 +4,11 @@
 ERROR_QUANTILE, DOUBT_QUANTILE = 0.98, 0.9  # δ = 0.5 passes the first share of an actor's branches.
 MOST_DEPARTURE, BOLD_ERROR = 0.8, 0.05  # Above this step error the actor must stay closer to the recorded actions.
 CLONING_BATCHES, CLONING_PACE = 4, 5  # Cloning's batch and learning rate, in multiples of practice's.
+UNEVEN_BOLDNESS = 2.0  # Where good episodes are few, that error may be this many times higher again.
+FIRSTS = 0.5  # There, practice restarts at an episode's beginning this often for each of the best rows.
+FOCUS, EXACT_STEPS = 0.5, 0.125  # shares of the fine world model's batch, and of its steps
+CHARTED_WIDTH, CHARTED_CLONING = 2, 4  # multiples. The actor must learn a heading for every place, beside its gait.
+CHARTED_PRACTICE = 0.5  # of the steps. With the way known, more would only make the gait riskier.
 LEAST_NOISE = 0.2  # in deviations of the actions: a DT would learn to repeat its last action from anything smoother
 # What the actor must withstand. A DT's copy of it errs the same way for many steps, and so does the world model.
 STATE_NOISE = 0.15  # of a typical step
@@ -12,12 +17,12 @@ ACTION_BIAS, BIAS_MEMORY = 0.35, 0.8  # in deviations of the actions, and its co
 # The chance of losing everything: for each typical step beyond a column's range, and each radius beyond the support.
 RANGE_HAZARD, SUPPORT_HAZARD, SLOW_HAZARD = 0.5, 0.05, 0.3
 RANGE_SLACK = 0.2
+PULL = 0.03  # towards a table of places. Any more would make a fall look cheap.
 RESTARTS = 0.1
 TARGET_RATE, PRICE_RATE = 0.3, 0.05
 CRITIC_STRIDE = 4  # Neighbouring states would teach the value function the same thing.
 
 # Generating
 CANDIDATES = 2  # for each proposal that the denoiser would make
-SURE = 2.0  # an ending's logit
 LEEWAY = 2  # times the support's radius: a gait that keeps its balance passes between the recorded states.
 VALUED_STARTS = 20_000

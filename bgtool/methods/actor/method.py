@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -13,11 +14,12 @@ from bgtool.branches.operations import Operations
 from bgtool.branches.replay import complete
 from bgtool.branches.support import Support
 from bgtool.config import BranchConfig, Config
-from bgtool.expansion.starts import anywhere, beginnings
+from bgtool.expansion.starts import across_places, anywhere, beginnings
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
 from bgtool.methods.actor import constants
-from bgtool.methods.actor.losses import CloningLoss, PracticeLoss
+from bgtool.methods.actor.cloning import CloningLoss, cloning_job
+from bgtool.methods.actor.practice import PracticeLoss
 from bgtool.methods.chained import Chained
 from bgtool.methods.workshop import Workshop
 from bgtool.models.actor import Actor
@@ -25,23 +27,27 @@ from bgtool.models.generator import Generator, new_value, new_worlds
 from bgtool.models.scales import Scales
 from bgtool.models.steps import Steps
 from bgtool.models.world import WorldModel
-from bgtool.randomness import normal, seeded
+from bgtool.randomness import normal, repeated, seeded
+from bgtool.training.advantages import favouring_progress, favouring_returns, unevenness
 from bgtool.training.experience import Experience, evenly
+from bgtool.training.loop import Job
+from bgtool.training.world_loss import WorldLoss
 
 
 class ActorChains(Chained):
-    sure = constants.SURE
-
     @classmethod
     def applies(cls, workshop: Workshop) -> bool:
-        world = workshop.first_world
-        return measuring.world_errors(world, world, workshop.experience)[0] > workshop.config.actor.above_error
+        """Also where only arriving counts: the denoiser's chains cut corners too finely for a DT to follow far."""
+        seeks_goal = workshop.scales.charted and bool(workshop.scales.terminates)
+        return not workshop.is_exact or (seeks_goal and math.isfinite(workshop.config.actor.above_error))
 
     @classmethod
     def networks(cls, scales: Scales, config: Config) -> Generator:
         """A finer world model makes the states, and the first one checks them."""
         with seeded(config.seed, "actor"):
-            actor = Actor(scales, config.actor.width, config.actor.depth)
+            actor = Actor(
+                scales, config.actor.width * (constants.CHARTED_WIDTH if scales.charted else 1), config.actor.depth
+            )
         with seeded(config.seed, "fine world"):
             world = WorldModel(scales, config.fine_world.width, config.fine_world.depth)
         value, witness = new_value(scales, config, with_q=False), new_worlds(scales, config)[0]
@@ -53,28 +59,43 @@ class ActorChains(Chained):
         models = cls.networks(workshop.scales, config)
         models.witness = workshop.first_world
         first_value = new_value(workshop.scales, config, config.value.backup_steps == 0).to(workshop.device)
-        cloning = CloningLoss(models.actor, experience, constants.CLONING_BATCHES * config.actor.batch)
-        brisk = config.actor.model_copy(update={"learning_rate": constants.CLONING_PACE * config.actor.learning_rate})
-        workshop.train(
-            workshop.value_job(
-                "first value", first_value, math.ceil(config.value.steps / 2)
-            ),  # Practice does the rest.
-            workshop.world_job("fine world", models.world, config.fine_world),
-            workshop.job("clone", cloning, brisk, config.actor.cloning_steps),
-        )
+        workshop.train(workshop.value_job("first value", first_value, math.ceil(config.value.steps / 2)))
         models.value.v_net = first_value.v_net  # A Q of the recorded actions would not describe the actor.
+        # Where the way is known, what is wanted are the rows that follow it, and no bolder gait.
+        charted = workshop.scales.charted
+        uneven = 0.0 if charted else unevenness(experience.dataset)
+        favoured = favouring_progress if charted else partial(favouring_returns, zeal=uneven)
+        best = favoured(first_value, experience, workshop.gamma)
+        cloning = CloningLoss(models.actor, experience, best, constants.CLONING_BATCHES * config.actor.batch)
+        clone = cloning_job(workshop, "clone", cloning, constants.CHARTED_CLONING if charted else 1)
+        workshop.train(cls._fine_world_job(workshop, models.world, best), clone)
         models.actor.noise.copy_(cloning.noise())
 
         error, held_out_doubt = measuring.world_errors(models.world, models.witness, experience)
-        bold = constants.BOLD_ERROR
-        departure = config.actor.departure or constants.MOST_DEPARTURE * bold / max(error, bold)
+        boldness = (1 + constants.UNEVEN_BOLDNESS * uneven) * constants.BOLD_ERROR
+        departure = config.actor.departure or constants.MOST_DEPARTURE * boldness / max(error, boldness)
         support = Support(models.scales, workshop.anchors, workshop.calibration, workshop.backends.support)
-        practice = PracticeLoss(models, experience, support, config.actor, workshop.gamma, departure)
-        workshop.train(workshop.job("actor", practice, config.actor))
+        roll_out = workshop.backends.rollout(models.actor, models.world)
+        # The best rows leave out how episodes begin, where V is still low.
+        firsts = beginnings(experience)
+        pool = torch.cat([best, repeated(firsts, torch.ones(len(firsts)), int(uneven * constants.FIRSTS * len(best)))])
+        practice = PracticeLoss(models, experience, pool, support, config.actor, workshop.gamma, departure, roll_out)
+        steps = math.ceil(config.actor.steps * (constants.CHARTED_PRACTICE if charted else 1))
+        workshop.train(workshop.job("actor", practice, config.actor, steps))
         method = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
             held_out_error=error, held_out_doubt=held_out_doubt
         )
         return method._with_own_units(workshop).tried(workshop)
+
+    @staticmethod
+    def _fine_world_job(workshop: Workshop, world: WorldModel, best: Tensor) -> Job:
+        """It is brief where the physics is easy. Where rows are plenty, it dwells on those that the actor copies."""
+        config, experience = workshop.config.fine_world, workshop.experience
+        focus = best[~experience.held_out[best] & (experience.ahead[best] > 0)]
+        plenty = len(experience.dataset) >= shared.FEW_ROWS and len(focus) > 0
+        loss = WorldLoss(world, experience, config.batch, (focus, constants.FOCUS) if plenty else None)
+        steps = math.ceil(config.steps * (constants.EXACT_STEPS if workshop.is_exact else 1))
+        return workshop.job("fine world", loss, config, steps)
 
     def _with_own_units(self, workshop: Workshop) -> Self:
         """V now describes the actor, whose candidates differ only by noise. So the tests catch its own outliers."""
@@ -100,7 +121,7 @@ class ActorChains(Chained):
                 actions.append(scales.clip_actions(models.actor(states[-1]) + error))
                 states.append(models.world.advance(states[-1], actions[-1]))
             branches, worths = complete(
-                models, self.calibration.gamma, self.reward, self.sure, torch.stack(states, 2), torch.stack(actions, 2)
+                models, self.calibration.gamma, self.reward, torch.stack(states, 2), torch.stack(actions, 2)
             )
             # The actor has done the planning. Ranking would only pick the luckiest noise, which teaches no recovery.
             return branches, torch.where(worths.isfinite(), normal(~keys, count), worths)
@@ -119,12 +140,14 @@ class ActorChains(Chained):
     @torch.no_grad()
     def starts(self, experience: Experience) -> Tensor:
         """Mid-episode too, or a DT would take the timestep for a clock."""
-        firsts, rows = beginnings(experience), evenly(anywhere(experience), constants.VALUED_STARTS)
-        values, first_values = (
-            self.models.value.value(experience.steps.states[some])
-            for some in (rows, evenly(firsts, constants.VALUED_STARTS))
+        value, rows = self.models.value, evenly(anywhere(experience), constants.VALUED_STARTS)
+        firsts = across_places(beginnings(experience), experience, value)
+        promise, first_promise = (
+            value.promise(experience.steps.states[some]) for some in (rows, evenly(firsts, constants.VALUED_STARTS))
         )
-        hopeful = rows[values >= torch.minimum(values.median(), first_values.min())]
+        hopeful = across_places(
+            rows[promise >= torch.minimum(promise.median(), first_promise.quantile(0.1))], experience, value
+        )
         count = len(hopeful)
         return torch.cat([hopeful, evenly(firsts.repeat(math.ceil(count / len(firsts))), count)])
 

@@ -2,6 +2,5 @@
 
 SPREADS = (1.4, 0.7, 0.35, 0.0)  # of the variants' shifts, in deviations of the actions
 PROPOSALS_FOR_VARIANTS = 4
-SURE = 6.0  # An ending's logit. Ranking finds the doubtful rim of a goal, and has candidates enough to pass it.
 PROBE_LENGTH = 40
 MOST_DOUBT = 0.04  # the world models' median disagreement at the spread that is taken

@@ -2,6 +2,8 @@
 
 from typing import Self
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from bgtool.branches.candidates import Gate, Proposer
@@ -9,23 +11,23 @@ from bgtool.branches.denoising import source_name
 from bgtool.branches.gates import TrustGate
 from bgtool.branches.operations import Operations
 from bgtool.config import BranchConfig, Config
-from bgtool.data.dataset import Dataset
-from bgtool.expansion.starts import anywhere, beginnings, is_episodic
+from bgtool.data.dataset import Dataset, Episodes
+from bgtool.expansion.starts import across_places, anywhere, beginnings, is_episodic
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
 from bgtool.methods.chained import Chained
 from bgtool.methods.diffusion import constants
+from bgtool.methods.diffusion.plain_copy import copy_returns
 from bgtool.methods.diffusion.proposer import Variants
 from bgtool.methods.diffusion.refit import refit
 from bgtool.methods.workshop import Workshop
 from bgtool.models.generator import Generator, new_denoiser, new_value, new_worlds
 from bgtool.models.scales import Scales
 from bgtool.training.experience import Experience
+from bgtool.training.world_loss import surprises
 
 
 class DiffusionChains(Chained):
-    sure = constants.SURE
-
     @classmethod
     def applies(cls, workshop: Workshop) -> bool:
         return True
@@ -42,7 +44,7 @@ class DiffusionChains(Chained):
         workshop.train(
             workshop.value_job("value", models.value, config.value.steps),
             *workshop.denoiser_jobs(models),
-            workshop.world_job("witness", models.witness, config.world, models.world),
+            workshop.world_job("witness", models.witness, config.world, surprises(models.world, workshop.experience)),
         )
         method = cls(models, workshop.anchors, workshop.calibration, workshop.reward)._with_spread(workshop)
         for number in range(1, config.value.refits + 1):
@@ -63,6 +65,14 @@ class DiffusionChains(Chained):
                 break
         return method.calibrated(chain_doubt=doubt)
 
+    def lead_over_copy(self, workshop: Workshop, chains: Episodes) -> tuple[float, float]:
+        if len(chains) == 0:
+            return 0.0, 0.0
+        starts = torch.from_numpy(chains.observations[chains.starts]).to(workshop.device)
+        leads = chains.returns - copy_returns(self, workshop, starts)
+        known = np.isfinite(leads)
+        return measuring.mean_and_error(leads[known]) if known.mean() >= shared.COPIES_ON_SUPPORT else (0.0, 0.0)
+
     def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
         return Variants(self, config, operations)
 
@@ -71,14 +81,11 @@ class DiffusionChains(Chained):
         return [*self.support_gates(config, operations, config.support_cost), trust]
 
     def starts(self, experience: Experience) -> Tensor:
-        return beginnings(experience)
+        return across_places(beginnings(experience), experience, self.models.value)
 
     def wants_openings(self, dataset: Dataset) -> bool:
-        """Where an episode may start anywhere, whole chains show too little of how to set off.
-
-        Where episodes terminate, chains are short as they are.
-        """
-        return not is_episodic(dataset) and not dataset.terminals.any()
+        """Also in one long run that never terminates, where an episode may start anywhere."""
+        return super().wants_openings(dataset) or not (is_episodic(dataset) or dataset.terminals.any())
 
     def proposer_name(self, config: Config) -> str:
         return source_name(config.branches)

@@ -13,6 +13,7 @@ from bgtool.methods.method import Method
 from bgtool.methods.workshop import Workshop
 from bgtool.tensors import load_tensors, save_tensors
 from bgtool.training.experience import Experience
+from bgtool.training.places import rechart
 from bgtool.training.value_loss import Source, ValueLoss
 
 
@@ -39,6 +40,8 @@ def refit(method: Method, workshop: Workshop, number: int) -> None:
             Source(workshop.experience, config.batch - generated, config.refit_recorded_tau),
             Source(experience, generated, config.refit_tau),
         ]
+        if method.models.scales.charted:
+            rechart(workshop.scales, [workshop.experience, experience], workshop.gamma, workshop.backends.neighbours)
     loss = ValueLoss(method.models.value, sources, config, workshop.gamma)
     workshop.train(workshop.job(name, loss, config, config.refit_steps))
 

@@ -99,7 +99,7 @@ class Bridges(Steered):
             actions = sample(state, offsets(models.scales, state, landing, models.denoiser.horizon), keys, 1)[:, 0]
             actions = corrected(models.world, state, actions, landing)[:, None]
             path = torch.cat([models.world.replay(state[:, None], actions[:, :, :-1]), landing[:, None, None]], 2)
-            branches, rank = complete(models, self.calibration.gamma, self.reward, self.sure, path, actions)
+            branches, rank = complete(models, self.calibration.gamma, self.reward, path, actions)
             return branches, rank.masked_fill(branches.steps.terminals.any(-1), -math.inf)
 
         return propose

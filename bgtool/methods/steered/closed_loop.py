@@ -18,8 +18,8 @@ from bgtool.methods.workshop import Workshop
 from bgtool.models.generator import Generator
 from bgtool.models.scales import Scales
 from bgtool.models.steps import Steps
+from bgtool.training.backup import backup
 from bgtool.training.experience import evenly
-from bgtool.training.value_loss import backup
 
 
 class ClosedLoop(Steered):
@@ -61,7 +61,7 @@ class ClosedLoop(Steered):
         def propose(segment: Steps, segment_q: Tensor, state: Tensor, keys: Tensor) -> tuple[Branches, Tensor]:
             actions = sample(state, _as_aim(torch.full_like(segment_q, constants.ASKED_RANK)), keys, count)
             path = models.world.replay(state[:, None].expand(-1, count, -1), actions)
-            return complete(models, self.calibration.gamma, self.reward, self.sure, path, actions)
+            return complete(models, self.calibration.gamma, self.reward, path, actions)
 
         return propose
 

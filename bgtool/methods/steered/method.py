@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bgtool.branches.operations import Operations
-from bgtool.branches.sampler import noise_levels
+from bgtool.branches.sampler import LOWEST_FOR_ACTIONS, noise_levels
 from bgtool.config import BranchConfig, Config
 from bgtool.methods import measuring
 from bgtool.methods.actor.method import ActorChains
@@ -58,7 +58,7 @@ class Steered(ActorChains):
         models.witness = workshop.first_world
         workshop.train(
             workshop.value_job("value", models.value, config.value.steps),
-            workshop.world_job("fine world", models.world, config.fine_world),
+            workshop.world_job("steered world", models.world, config.fine_world),
         )
         pool, aims = cls.lessons(workshop, models)
 
@@ -76,7 +76,9 @@ class Steered(ActorChains):
     def sampler(self, config: BranchConfig, operations: Operations) -> Callable[[Tensor, Tensor, Tensor, int], Tensor]:
         """A function of G states, aims and keys, and of N, that gives actions (G, N, steps, A)."""
         scales, denoiser = self.models.scales, operations.for_inference(self.models.denoiser)
-        sample = operations.sampler(self.models.denoiser, noise_levels(config.sampling_steps).to(self.anchors.device))
+        sample = operations.sampler(
+            self.models.denoiser, noise_levels(config.sampling_steps, lowest=LOWEST_FOR_ACTIONS).to(self.anchors.device)
+        )
         branch = denoiser.horizon, denoiser.channels
 
         def actions(states: Tensor, aims: Tensor, keys: Tensor, count: int) -> Tensor:

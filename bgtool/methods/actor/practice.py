@@ -1,38 +1,19 @@
-"""The actor's two losses: copying the recorded actions, and then doing better than them in the world model."""
+"""The actor's practice: doing better than the recorded actions, in the world model."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
+from bgtool.branches.outcomes import where_recorded
 from bgtool.branches.support import Support
 from bgtool.config import ActorConfig
 from bgtool.methods.actor import constants
-from bgtool.models.actor import Actor
 from bgtool.models.generator import Generator
-from bgtool.models.steps import until_terminal
+from bgtool.models.steps import take, until_terminal
 from bgtool.training.experience import Experience, draw, evenly
+from bgtool.training.rollout import RollOut
 from bgtool.training.value_loss import SPREAD_WEIGHT, follow, frozen, spread_losses
-
-NOISE_ROWS = 20_000
-
-
-class CloningLoss(nn.Module):
-    def __init__(self, model: Actor, experience: Experience, batch: int) -> None:
-        super().__init__()
-        self.model, self.steps, self.pool, self.batch = model, experience.steps, experience.rows(), batch
-
-    def _squared_errors(self, rows: Tensor) -> Tensor:
-        errors = self.model(self.steps.states[rows]) - self.steps.actions[rows]
-        return (errors / self.model.scales.action_std).square().mean(0)
-
-    def forward(self) -> Tensor:
-        return self._squared_errors(draw(self.pool, self.batch)).mean()
-
-    @torch.no_grad()
-    def noise(self) -> Tensor:
-        errors = self._squared_errors(evenly(self.pool, NOISE_ROWS)).sqrt()
-        return errors.clamp_min(constants.LEAST_NOISE) * self.model.scales.action_std
 
 
 class PracticeLoss(nn.Module):
@@ -49,17 +30,20 @@ class PracticeLoss(nn.Module):
         self,
         models: Generator,
         experience: Experience,
+        pool: Tensor,
         support: Support,
         config: ActorConfig,
         gamma: float,
         departure: float,
+        roll_out: RollOut,
     ) -> None:
         super().__init__()
         self.actor, self.value, self.scales = models.actor, models.value, models.scales
         self.model = nn.ModuleList([self.actor, self.value])
         self.world, self.clone, self.target = frozen(models.world), frozen(self.actor), frozen(self.value)
-        self.recorded, self.pool = experience.steps.states, experience.rows(ahead=1)
+        self.recorded, self.pool = experience.steps.states, pool
         self.support, self.batch, self.gamma, self.departure = support, config.batch, gamma, departure
+        self.roll_out = roll_out
         # A position's deviation spans the whole map, so a branch's reach caps it.
         spread = torch.minimum(self.scales.state_std, 2 * self.scales.change_std[-1])
         self.sensing = constants.SENSING_NOISE * spread * self.scales.moving
@@ -80,7 +64,9 @@ class PracticeLoss(nn.Module):
         with torch.no_grad():
             carried = (1 - constants.RESTARTS) * (1 - hazards).prod(-1) * (endings <= 0.5).all(-1)
             goes_on = torch.rand_like(carried) < carried
-            self.states.copy_(torch.where(goes_on[:, None], path[:, -1], self.recorded[draw(self.pool, self.batch)]))
+            self.states.copy_(
+                torch.where(goes_on[:, None], path[:, -1], take(self.recorded, draw(self.pool, self.batch)))
+            )
             self.bias.mul_(constants.BIAS_MEMORY).add_(
                 torch.randn_like(self.bias), alpha=math.sqrt(1 - constants.BIAS_MEMORY**2)
             )
@@ -92,43 +78,48 @@ class PracticeLoss(nn.Module):
         sensing, jolts = torch.randn(2, scales.horizon, *self.states.shape, device=step.device)
         errors = self.actor.noise * torch.randn(scales.horizon, *self.bias.shape, device=step.device)
         errors += constants.ACTION_BIAS * scales.action_std * self.bias
-        states, actions, unbounded = [self.states.clone()], [], []
-        for misreading, error, jolt in zip(
-            self.sensing * sensing, errors, constants.STATE_NOISE * step * jolts, strict=True
-        ):
-            actions.append(scales.clip_actions(self.actor(states[-1] + misreading) + error))
-            unbounded.append(self.world.step(states[-1], actions[-1]))
-            states.append((unbounded[-1] + jolt).clamp(scales.state_low, scales.state_high))
-        path, reached = torch.stack(states, 1), torch.stack(unbounded, 1)
+        path, actions, reached = self.roll_out(
+            self.actor,
+            self.world,
+            self.states,
+            self.sensing * sensing,
+            errors,
+            constants.STATE_NOISE * step * jolts,
+        )
 
         # Without this hazard the clamp would be a wall to lean on.
-        beyond = (reached - reached.clamp(scales.state_low, scales.state_high)).abs() / scales.change_std[0]
-        hazards = constants.RANGE_HAZARD * ((beyond - constants.RANGE_SLACK).relu() * ~scales.clipped).sum(-1)
+        settled = scales.clip_states(reached)
+        beyond = (settled - settled.clamp(scales.state_low, scales.state_high)).abs() / scales.change_std[0]
+        hazards = constants.RANGE_HAZARD * (beyond - constants.RANGE_SLACK).relu().sum(-1)
         hazards = hazards + constants.SLOW_HAZARD * self.support.slow_excess(path[:, :-1].detach())
         hazards[:, -1] += constants.SUPPORT_HAZARD * self.support.excess(path[:, -1].detach())
-        return path, torch.stack(actions, 1), hazards.clamp_max(1)
+        return path, actions, hazards.clamp_max(1)
 
     def _returns(self, path: Tensor, actions: Tensor, hazards: Tensor) -> tuple[Tensor, Tensor]:
         """Each step's return, and its chance of terminating."""
         scales = self.scales
-        rewards, logits = self.world.outcome(scales.features(path[:, :-1], actions))
+        features = scales.features(path[:, :-1], actions)
+        rewards, logits = where_recorded(scales, self.gamma, features, *self.world.outcome(features))
         endings = logits.sigmoid() * scales.terminates
         going_on, final = rewards.clamp(*scales.reward_range).unbind(-1)
         rewards = torch.lerp(going_on, final, endings)
-        returns, discounts = [self.target.value(path[:, -1])], self.gamma * (1 - endings)
+        returns = [self.target.bootstrap(path[:, -1], constants.PULL)]
+        lost = self.target.stalled(path[:, 0].detach(), constants.PULL, self.gamma)
+        discounts = self.gamma * (1 - endings)
         for step in reversed(range(scales.horizon)):
-            onward = torch.lerp(returns[-1], scales.return_range[0], hazards[:, step])
+            onward = torch.lerp(returns[-1], lost, hazards[:, step])
             returns.append(rewards[:, step] + discounts[:, step] * onward)
         return torch.stack(returns[:0:-1], 1), endings
 
     def _actor_loss(self, starts: Tensor, returns: Tensor) -> Tensor:
-        states = torch.cat([starts, self.recorded[draw(self.pool, 2 * self.batch)]])
+        states = torch.cat([starts, take(self.recorded, draw(self.pool, 2 * self.batch))])
         departure = ((self.actor(states) - self.clone(states)) / self.actor.noise).square().mean()
         with torch.no_grad():
             values, spreads = self.target.value_and_spread(starts)
-            share = self.log_price.sigmoid()
+            precision = self.target.precision(values)
+            unit, share = spreads + precision * (spreads / precision).mean(), self.log_price.sigmoid()
             self.log_price += constants.PRICE_RATE * (departure / self.departure).log().clamp(-1, 1)
-        return torch.lerp(((values - returns) / (spreads + spreads.mean())).mean(), departure, share)
+        return torch.lerp(((values - returns) / unit).mean(), departure, share)
 
     def _value_loss(self, states: Tensor, returns: Tensor, alive: Tensor) -> Tensor:
         values, spreads = self.value.value_and_spread(states)

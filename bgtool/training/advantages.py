@@ -1,0 +1,55 @@
+"""The recorded rows that are worth copying."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bgtool.data.dataset import Dataset
+from bgtool.models.value import ValueFunction
+from bgtool.randomness import repeated
+from bgtool.training.backup import Backup, backup
+from bgtool.training.experience import Experience, evenly
+
+JUDGED_ROWS, ROWS_AT_ONCE = 400_000, 20_000
+ROWS_PER_ODDS = 60  # The more rows there are, the more of them can be spared.
+EVEN_SPREAD, MIXED_SPREAD = 0.5, 0.9
+GOOD_PACE, PACE_BLUR = 0.55, 0.07  # Standing still is 0, and the table's own pace 1.
+ANY_ROW, LEAST_WAITING = 1e-3, 1e-6
+
+
+def unevenness(dataset: Dataset) -> float:
+    """From 0 where the poor episodes earn half of what the good ones do, to 1 where they earn a tenth."""
+    poor, good = np.quantile(
+        dataset.episode_returns, (0.1, 0.9), weights=dataset.episode_lengths, method="inverted_cdf"
+    )
+    return float(np.interp((good - poor) / (max(abs(good), abs(poor)) or 1), (EVEN_SPREAD, MIXED_SPREAD), (0, 1)))
+
+
+def _judged(experience: Experience, horizon: int, gamma: float) -> tuple[Tensor, Iterator[Backup]]:
+    rows = evenly(experience.rows(ahead=1, or_terminal=True), JUDGED_ROWS)
+    return rows, (backup(experience, some, horizon, gamma) for some in rows.split(ROWS_AT_ONCE))
+
+
+@torch.no_grad()
+def favouring_returns(value: ValueFunction, experience: Experience, gamma: float, zeal: float) -> Tensor:
+    """Rows with repeats: the higher the return that one leads to, the more. With no `zeal` they are all alike."""
+    rows, backups = _judged(experience, value.scales.horizon, gamma)
+    returns = torch.cat([each.earned + each.discount * value.value(each.later_states) for each in backups])
+    keenness = zeal * math.log(max(len(rows) / ROWS_PER_ODDS, 1))
+    weights = (keenness * torch.linspace(-1, 0, len(rows))).exp()
+    return repeated(rows[returns.argsort(stable=True)], weights, JUDGED_ROWS)
+
+
+@torch.no_grad()
+def favouring_progress(value: ValueFunction, experience: Experience, gamma: float) -> Tensor:
+    """Rows with repeats, nearly all of which get on through the table of places at a good share of its pace."""
+    scales, paces = value.scales, []
+    rows, backups = _judged(experience, scales.horizon, gamma)
+    for each in backups:
+        here, there = value.of_place(each.states), each.earned + each.discount * value.of_place(each.later_states)
+        waiting = (1 - gamma**scales.horizon) * (here - scales.return_base)
+        paces.append(1 + (there - here) / waiting.clamp_min(LEAST_WAITING * scales.return_unit))
+    return repeated(rows, ((torch.cat(paces) - GOOD_PACE) / PACE_BLUR).sigmoid() + ANY_ROW, JUDGED_ROWS)
