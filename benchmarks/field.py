@@ -36,17 +36,20 @@ QUICK = {"dt": {"steps": 2500, "episodes": 30}}
 
 class Case(NamedTuple):
     env: str | None = None  # where the file doesn't name it
-    make: Callable[[Path, int, int], None] | None = None  # None for a file in the field folder
+    make: Callable[[Path, int, int], None] | None = None
     rows: int = 0
     quick_rows: int = 0
     in_quick: bool = False  # whether --quick takes it when no names are given
+    task: str | None = None  # to collect. With neither this nor `make`, the file is in the field folder.
+    policies: tuple[str, ...] = ()  # that collect it
 
 
 def collected(task: str, rows: int, quick_rows: int, in_quick: bool = False) -> tuple[str, Case]:
-    def make(path: Path, rows: int, seed: int) -> None:
-        bgtool.collect(task, path, rows=rows, seed=seed)
+    return task, Case(rows=rows, quick_rows=quick_rows, in_quick=in_quick, task=task)
 
-    return task, Case(None, make, rows, quick_rows, in_quick)
+
+def stand_in(task: str, *policies: str) -> tuple[str, Case]:
+    return f"{task}-1m", Case(rows=1_000_000, quick_rows=1_000_000, task=task, policies=policies)
 
 
 CASES: dict[str, Case] = dict(
@@ -54,9 +57,11 @@ CASES: dict[str, Case] = dict(
         collected("maze2d-umaze", 1_000_000, 200_000, in_quick=True),
         collected("maze2d-medium", 2_000_000, 400_000),
         collected("maze2d-large", 4_000_000, 800_000),
-        collected("pointmaze-medium-stitch-task1", 1_000_000, 200_000),
-        collected("pointmaze-large-stitch-task1", 1_000_000, 400_000, in_quick=True),
-        collected("pointmaze-giant-stitch-task1", 1_000_000, 600_000),
+        *(
+            collected(f"pointmaze-{size}-stitch-task{number}", 1_000_000, quick_rows, (size, number) == ("large", 1))
+            for size, quick_rows in (("medium", 200_000), ("large", 400_000), ("giant", 600_000))
+            for number in range(1, 6)
+        ),
         collected("pointmaze-large-navigate-task1", 1_000_000, 400_000),
         ("pendulum", Case(None, field_data.pendulum, 100_000, 100_000)),
         ("mountain-car", Case(None, field_data.mountain_car, 100_000, 100_000, in_quick=True)),
@@ -75,13 +80,21 @@ CASES: dict[str, Case] = dict(
             )
         ),
         ("pusht-human", Case("gym_pusht/PushT-v0", in_quick=True)),
+        stand_in("antmaze-umaze", "d4rl_ant_goal"),
+        *(
+            stand_in(f"antmaze-{name}", "d4rl_ant_goal")
+            for name in ("umaze-diverse", "medium-play", "medium-diverse", "large-play", "large-diverse")
+        ),
+        stand_in("hopper-medium", "rlkit_hopper_medium"),
+        stand_in("hopper-medium-expert", "rlkit_hopper_medium", "zoo_tqc_hopper"),
+        stand_in("walker2d-medium", "zoo_trpo_walker2d"),
+        stand_in("halfcheetah-medium", "rlkit_halfcheetah_medium"),
     ]
 )
 # Run only when named: OGBench's other tasks.
 EXTRA_CASES = dict(
-    collected(f"pointmaze-{size}-{recipe}-task{number}", 1_000_000, 400_000)
+    collected(f"pointmaze-{size}-navigate-task{number}", 1_000_000, 400_000)
     for size in ("medium", "large", "giant")
-    for recipe in ("stitch", "navigate")
     for number in range(1, 6)
 )
 
@@ -103,12 +116,17 @@ class Benchmark:
         return self.folder / "expanded" / self.options.label / name / f"{key}.json"
 
     def data(self, name: str, case: Case) -> Path:
-        if case.make is None:
+        if not (case.make or case.task):
             return self.options.field / f"{name}.hdf5"
         path = self.folder / "data" / (name if case.make is field_data.changing_goal else f"{name}.hdf5")
         with exclusive(path.with_name(f"making-{name}"), wait=True):
             if not path.exists():
-                case.make(path, case.quick_rows if self.options.quick else case.rows, self.options.data_seed)
+                rows, seed = case.quick_rows if self.options.quick else case.rows, self.options.data_seed
+                if case.make:
+                    case.make(path, rows, seed)
+                else:
+                    policies = [self.options.policies / f"{policy}.npz" for policy in case.policies]
+                    bgtool.collect(case.task, path, rows=rows, seed=seed, policies=policies)
         return path
 
     def run(self, name: str, arm: str) -> None:
@@ -150,6 +168,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("field", type=Path, help="the folder of field files, each NAME.hdf5")
     parser.add_argument("names", nargs="*", help=f"names or patterns such as 'hopper*', of: {', '.join(CASES)}")
+    parser.add_argument("--policies", type=Path, help="collect the *-1m rows; default: FIELD_FOLDER/../policies")
     parser.add_argument("--out", type=Path, default=Path("runs/field"))
     parser.add_argument("--label", default=bgtool.__version__, help="names this version of the method")
     parser.add_argument("--arm", choices=("both", "plain", "expanded", "none"), default="both", help="what to run")
@@ -164,6 +183,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     for pattern in options.names:
         matches = [pattern] if pattern in EXTRA_CASES else [name for name in CASES if fnmatch(name, pattern)]
         names += matches or parser.error(f"no dataset is called {pattern}")
+    options.policies = options.policies or options.field.parent / "policies"
     options.names = list(dict.fromkeys(names))
     return options
 
