@@ -44,9 +44,13 @@ class Scales(nn.Module):
         self.horizon, self.state_size = self.change_std.shape
         self.action_size = len(self.action_mean)
         self.waves = len(self.slow_columns)
-        self.charted = self.place_levels.numel() > 0
         self.feature_size = self.waves + self.state_size
         self.channels = self.state_size + self.action_size + 2
+
+    @property
+    def charted(self) -> bool:
+        """Whether there is a table of places."""
+        return self.place_levels.numel() > 0
 
     def features(self, states: Tensor, actions: Tensor | None = None) -> Tensor:
         """An `Mlp`'s inputs: the slow columns for its waves, then the state and any action, normalised."""
