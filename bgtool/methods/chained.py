@@ -59,10 +59,11 @@ class Chained(Method):
             shared.CHAIN_ROWS_PER_ORIGINAL * len(dataset), branches.unique_rows, prefix + length
         )
         unique, opening = min(branches.unique_rows, rows), math.ceil(limit / shared.OPENINGS_PER_LIMIT)
-        if dataset.terminals.any():  # No chain idles on a goal, so openings need show no more than the setting off.
-            opening = min(opening, shared.OPENING_BRANCHES * self.models.scales.horizon)
         wanted = self.wants_openings(dataset) and prefix + length == limit
-        opening_rows = int(min(branches.openings * unique, unique / 2 / opening)) * opening if wanted else 0
+        room = min(branches.openings * unique * opening, unique / 2) * wanted
+        if dataset.terminals.any():  # No chain idles on a goal, so more and shorter openings show the setting off.
+            opening = min(opening, shared.OPENING_BRANCHES * self.models.scales.horizon)
+        opening_rows = int(room / opening) * opening
         orders = Order("chains", length, unique - opening_rows), Order("openings", opening, opening_rows)
         return Plan(self.starts(experience), prefix, orders if opening_rows else orders[:1], rows, False)
 

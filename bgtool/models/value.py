@@ -46,7 +46,8 @@ class ValueFunction(nn.Module):
         return output + self.level(states) if self.scales.charted else output, relative_spread
 
     def _to_return(self, output: Tensor) -> Tensor:
-        return self.scales.return_base + self.scales.return_unit * output.clamp(-LARGEST_OUTPUT, LARGEST_OUTPUT).sinh()
+        grown = output.clamp(-LARGEST_OUTPUT, LARGEST_OUTPUT).exp()  # torch's sinh rounds by the place in a batch.
+        return self.scales.return_base + self.scales.return_unit * (grown - 1 / grown) / 2
 
     def precision(self, returns: Tensor) -> Tensor:
         """The change in return that one unit of network output makes, near `returns`."""

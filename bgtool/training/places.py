@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ FINEST_CELL, COARSER = 0.5, 1.25  # A cell's side is in reaches of a branch.
 MOST_PLACES, MOST_NODES, ROWS_PER_PLACE = 8192, 1 << 17, 20
 STEADY_REWARD, STEADY_SHARE = 0.1, 0.85  # in deviations of the rewards, and of the places
 EXPLAINED_SHARE = 0.05  # of the rewards' variance
+ARRIVING_SHARE = 0.5  # Above it the recordings show the whole way, and with more room than the table's would leave.
 TAU = 0.95
 SWEEPS_PER_HORIZON = 20
 NEAREST = 6
@@ -27,19 +29,26 @@ FAR_QUANTILE, FINEST_UNIT = 0.1, 1e-3  # of the places, and of the range of retu
 
 def with_places(scales: Scales, experience: Experience, gamma: float, search: Search) -> Scales:
     """`scales` with a table, if the place tells the reward. Otherwise a table would average over what matters."""
+    dataset = experience.dataset
+    if not scales.waves or np.logical_or.reduceat(dataset.terminals, dataset.resets).mean() > ARRIVING_SHARE:
+        return scales
     rows = evenly(experience.rows(), SEGMENTS)
     positions = _positions(scales, experience.steps.states[rows])
-    if not scales.waves or not _tells_reward(_cells(positions)[0], experience.steps.rewards[rows], scales):
+    if not _tells_reward(_cells(positions)[0], experience.steps.rewards[rows], scales):
         return scales
     centres, values, side = _value_places(scales, [experience], gamma)
     # V must be as exact, against its size, in the places that are farthest from any reward.
-    far = (values.to(scales.return_base) - scales.return_base).abs().quantile(FAR_QUANTILE)
+    far = (values - scales.return_base).abs().quantile(FAR_QUANTILE)
     unit = far.clamp(FINEST_UNIT * scales.return_range.diff()[0], scales.return_unit)
     bounds = torch.stack([centres.amin(0) - 2 * side, centres.amax(0) + 2 * side])
     spans = bounds.diff(dim=0)[0]
     spacing = max(side, float(spans.prod() / MOST_NODES) ** (1 / len(spans)))
     shape = [*(spans / spacing + 1).ceil().int().tolist(), 1, 1][:MOST_AXES]
-    table = {"place_bounds": bounds.to(unit), "place_levels": unit.new_zeros(shape), "return_unit": unit}
+    table = {
+        "place_bounds": bounds.float().to(experience.device),
+        "place_levels": unit.new_zeros(shape),
+        "return_unit": unit,
+    }
     scales = Scales(dict(scales.named_buffers()) | table)
     _fill(scales, centres, values, side, gamma, search)
     return scales
@@ -99,7 +108,11 @@ def _value_places(scales: Scales, experiences: Sequence[Experience], gamma: floa
     values = _solve(origins, targets, earned, discount, float(scales.return_range[0]), gamma**scales.horizon)
     leaving = (origins != targets) | (discount == 0)
     left = (origins[leaving] if leaving.any() else origins).unique()
-    return torch.stack([_means(cells, column) for column in positions.T], -1)[left], values[left], side
+    return (
+        torch.stack([_means(cells, column) for column in positions.T], -1)[left],
+        values[left].float().to(scales.return_base.device),
+        side,
+    )
 
 
 def _solve(origins: Tensor, targets: Tensor, earned: Tensor, discount: Tensor, worst: float, usual: float) -> Tensor:
@@ -126,8 +139,8 @@ def _fill(scales: Scales, centres: Tensor, values: Tensor, side: float, gamma: f
         for (low, high), size in zip(scales.place_bounds.T.tolist(), table.shape, strict=False)
     ]
     nodes = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1).flatten(0, -2)
-    nearest, distances = search(centres.to(table))(nodes, min(NEAREST, len(centres)))
-    levels = scales.as_level(values.to(table))[nearest]
+    nearest, distances = search(centres.float().to(table.device))(nodes, min(NEAREST, len(centres)))
+    levels = scales.as_level(values)[nearest]
     weights = (-(distances / side).square() / 2).softmax(-1)
     fall = FALL * (1 - gamma**scales.horizon) * (distances[:, 0] - side).relu()
     table.copy_(((weights * levels).sum(-1) - fall).view_as(table))

@@ -52,7 +52,7 @@ def test_fit_resumes_to_the_same_weights(maze, folder, monkeypatch, saves):
 def test_an_actors_practice_resumes_to_the_same_weights(maze, folder, monkeypatch):
     fit = partial(bgtool.fit, maze.data, preset="smoke", config={"actor": {"above_error": 0, "steps": 60}})
     assert fit("unbroken")["proposer"] == "actor"
-    interrupt_after(monkeypatch, loop, 8)
+    interrupt_after(monkeypatch, loop, 14)
     with pytest.raises(KeyboardInterrupt):
         fit("resumed")
     assert list(Path(".resumed.work").glob("actor-*"))

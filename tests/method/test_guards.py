@@ -6,6 +6,7 @@ from toys import added_episodes
 
 import bgtool
 from bgtool.config import merged
+from bgtool.training import places
 
 BRIEF = {
     "preset": "smoke",
@@ -88,8 +89,9 @@ def test_chains_keep_to_the_actions_whose_effect_the_data_shows(folder):
     assert false_steps(trust=1e9) > 0.2
 
 
-def test_refitting_joins_two_halves_that_no_recording_joins(folder):
+def test_refitting_joins_two_halves_that_no_recording_joins(folder, monkeypatch):
     """The left half ends in a small prize, and the right half in a large one. No recording crosses the middle."""
+    monkeypatch.setattr(places, "STEADY_SHARE", 2)  # A table of places would join them too.
 
     def prize(state):
         return (state[0] > 1) + 0.3 * (state[0] < -1), abs(state[0]) > 1

@@ -75,6 +75,13 @@ def test_there_is_no_table_unless_the_place_tells_the_reward(reward):
     assert not charted(hairpin(reward))[1].scales.charted
 
 
+def test_there_is_no_table_where_most_recordings_arrive():
+    arrays = hairpin()
+    arrived = np.repeat(arrays.terminals[arrays.episode_ends - 1], arrays.episode_lengths)
+    keys = "observations", "actions", "rewards", "terminals", "timeouts"
+    assert not charted(read_dataset({key: getattr(arrays, key)[arrived] for key in keys}))[1].scales.charted
+
+
 def test_the_rows_to_copy_head_for_the_goal_from_all_along_the_route(solved):
     experience, value = solved
     rows = favouring_progress(value, experience, GAMMA)

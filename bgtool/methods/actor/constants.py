@@ -8,7 +8,7 @@ UNEVEN_BOLDNESS = 2.0  # Where good episodes are few, that error may be this man
 FIRSTS = 0.5  # There, practice restarts at an episode's beginning this often for each of the best rows.
 FOCUS, EXACT_STEPS = 0.5, 0.125  # shares of the fine world model's batch, and of its steps
 CHARTED_WIDTH, CHARTED_CLONING = 2, 4  # multiples. The actor must learn a heading for every place, beside its gait.
-CHARTED_PRACTICE = 0.5  # of the steps. With the way known, more would only make the gait riskier.
+SPARSE_PRACTICE = 0.5  # of the steps. Where only arriving is paid, more would only make the gait riskier.
 LEAST_NOISE = 0.2  # in deviations of the actions: a DT would learn to repeat its last action from anything smoother
 # What the actor must withstand. A DT's copy of it errs the same way for many steps, and so does the world model.
 STATE_NOISE = 0.15  # of a typical step

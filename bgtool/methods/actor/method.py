@@ -61,9 +61,9 @@ class ActorChains(Chained):
         first_value = new_value(workshop.scales, config, config.value.backup_steps == 0).to(workshop.device)
         workshop.train(workshop.value_job("first value", first_value, math.ceil(config.value.steps / 2)))
         models.value.v_net = first_value.v_net  # A Q of the recorded actions would not describe the actor.
-        # Where the way is known, what is wanted are the rows that follow it, and no bolder gait.
-        charted = workshop.scales.charted
-        uneven = 0.0 if charted else unevenness(experience.dataset)
+        # Where a few levels of reward say only whether an episode arrived, a bolder gait would gain nothing.
+        charted, sparse = workshop.scales.charted, len(workshop.scales.reward_levels) > 0
+        uneven = 0.0 if charted or sparse else unevenness(experience.dataset)
         favoured = favouring_progress if charted else partial(favouring_returns, zeal=uneven)
         best = favoured(first_value, experience, workshop.gamma)
         cloning = CloningLoss(models.actor, experience, best, constants.CLONING_BATCHES * config.actor.batch)
@@ -80,7 +80,7 @@ class ActorChains(Chained):
         firsts = beginnings(experience)
         pool = torch.cat([best, repeated(firsts, torch.ones(len(firsts)), int(uneven * constants.FIRSTS * len(best)))])
         practice = PracticeLoss(models, experience, pool, support, config.actor, workshop.gamma, departure, roll_out)
-        steps = math.ceil(config.actor.steps * (constants.CHARTED_PRACTICE if charted else 1))
+        steps = math.ceil(config.actor.steps * (constants.SPARSE_PRACTICE if sparse else 1))
         workshop.train(workshop.job("actor", practice, config.actor, steps))
         method = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
             held_out_error=error, held_out_doubt=held_out_doubt
