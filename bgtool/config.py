@@ -93,7 +93,7 @@ class BranchConfig(Section):
     retries: Count = 3
     backups: Count = 4
     gated: bool = True  # false, in the smoke preset, lets every finite candidate through
-    openings: Share = 0.003  # short chains for each unique row
+    openings: Share = 0.0125  # short chains for each unique row
     unique_rows: Size
     rows: Size | None = None
 

@@ -58,9 +58,9 @@ def test_repeats_follow_the_weights_and_chains_without_any_shrink_the_file():
 
 
 def test_openings_are_where_episodes_may_start_anywhere_or_routes_are_long():
-    assert plan_for().orders[1][1:3] == (100, 72_000)
+    assert plan_for().orders[1][1:3] == (100, 120_000)
     assert len(plan_for(from_resets=True).orders) == len(plan_for(method=ActorChains).orders) == 1
-    assert plan_for(from_resets=True, method=ActorChains, charted=True, terminates=True).orders[1][1:3] == (40, 72_000)
+    assert plan_for(from_resets=True, method=ActorChains, charted=True, terminates=True).orders[1][1:3] == (40, 120_000)
 
 
 def test_chains_that_never_get_through_are_cut_short():

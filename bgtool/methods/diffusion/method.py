@@ -12,7 +12,7 @@ from bgtool.branches.gates import TrustGate
 from bgtool.branches.operations import Operations
 from bgtool.config import BranchConfig, Config
 from bgtool.data.dataset import Dataset, Episodes
-from bgtool.expansion.starts import anywhere, beginnings, is_episodic
+from bgtool.expansion.starts import across_places, anywhere, beginnings, is_episodic
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
 from bgtool.methods.chained import Chained
@@ -81,7 +81,7 @@ class DiffusionChains(Chained):
         return [*self.support_gates(config, operations, config.support_cost), trust]
 
     def starts(self, experience: Experience) -> Tensor:
-        return beginnings(experience)
+        return across_places(beginnings(experience), experience, self.models.value)
 
     def wants_openings(self, dataset: Dataset) -> bool:
         """Also in one long run that never terminates, where an episode may start anywhere."""
