@@ -146,13 +146,14 @@ class Bridges(Steered):
         bridges = assemble(chains, workshop.config.denoiser.history, 0, rows)
         routes = self._routes(experience, bridges, shared.TRIAL_CHAINS * limit) if len(bridges) else bridges
         gained = gains(routes, experience.dataset, limit) if len(routes) else np.zeros(1)
+        gain, gain_error = measuring.mean_and_error(gained)
         unit = 2 * measuring.typical(chains.errors.abs(), ERROR_QUANTILE)
         return self.calibrated(
             delta_unit=max(unit, measuring.least_delta_unit(self.models.scales)),
             trust=float((chains.lengths > 0).float().mean()),
             earned=float(routes.returns.mean()) if len(routes) else 0.0,
-            gain=float(gained.mean()),
-            gain_error=float(gained.std() / math.sqrt(max(len(gained) - 1, 1))),
+            gain=gain,
+            gain_error=gain_error,
         )
 
     def verdict(self) -> Verdict:
