@@ -149,8 +149,8 @@ PRESETS: dict[str, Settings] = {
         "dt": _network(32, 1, 40, 16, 1e-3, heads=1, episodes=2),
     },
     "small": {
-        "value": _network(128, 3, 3000, 1024, 3e-3, refit_steps=600, scouts=400),
-        "denoiser": _network(64, 2, 1000, 128, 3e-3, heads=4),
+        "value": _network(128, 3, 3000, 1024, 3e-3, refit_steps=500, scouts=400),
+        "denoiser": _network(64, 2, 500, 128, 3e-3, heads=4),
         "world": _network(96, 2, 2500, 512, 5e-3),
         "fine_world": _network(192, 3, 4000, 512, 4e-3),
         "actor": _network(64, 2, 1500, 128, 2e-3, cloning_steps=1000),
@@ -168,7 +168,7 @@ PRESETS: dict[str, Settings] = {
     },
 }
 
-PAPER_TRAINING = 3
+PAPER_TRAINING = 6
 METHODS: dict[str, Settings] = {
     "chain": {},
     "paper": {

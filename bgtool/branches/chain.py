@@ -80,7 +80,9 @@ def grow_chains(
         lengths[retreating] = (lengths[retreating] - keep * 2 ** backups[retreating]).clamp_min(0)
         tally.update(links=len(grown), failed_links=len(stuck), backups=len(retreating))
 
-        dropped = backups[active] > config.backups
+        # One that has twice gone back to its start would only do so again.
+        exhausted = (backups[active] > 2) & (keep * 2 ** (backups[active] - 2).clamp_min(0) >= farthest[active])
+        dropped = (backups[active] > config.backups) | exhausted
         lengths[active[dropped]] = 0
         terminated = steps.terminals[active, history + lengths[active] - 1]
         active = active[~dropped & ~terminated & (lengths[active] < length)]

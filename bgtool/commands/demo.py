@@ -16,7 +16,7 @@ TASK = "maze2d-umaze"
 ROWS = {"smoke": 5000, "small": 300_000, "full": 1_000_000}
 # So small a maze needs less than `small` gives it.
 SHORTCUTS: Settings = {
-    "value": {"steps": 1000, "refit_steps": 600, "scouts": 400},
+    "value": {"steps": 1500},
     "denoiser": {"steps": 400},
     "world": {"steps": 1500},
     "branches": {"unique_rows": 60_000},

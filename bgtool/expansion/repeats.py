@@ -9,17 +9,18 @@ from bgtool.data.dataset import Episodes
 from bgtool.randomness import golden_places
 
 ROWS_PER_PIECE = 1 << 18
+MOST_REPEATS = 150
 
 
 def sequence(lengths: np.ndarray, weights: np.ndarray, most_rows: int, exact: bool) -> tuple[np.ndarray, np.ndarray]:
     """Which episodes to write, and the rows of each: all once, then repeats in proportion to `weights`.
 
-    Unless the rows must be `exact`, episodes stay whole, and those without weight forfeit their share. Otherwise
-    the last may lose rows from its start, which leaves every return-to-go true.
+    Unless the rows must be `exact`, episodes stay whole, and a few that have weight don't fill the whole file.
+    Otherwise the last may lose rows from its start, which leaves every return-to-go true.
     """
     rows = most_rows
     if not exact:
-        rows = min(max(round(rows * np.average(weights > 0, weights=lengths)), lengths.sum()), rows)
+        rows = min(max(MOST_REPEATS * lengths[weights > 0].sum(), lengths.sum()), rows)
     weights = weights if weights.any() else np.ones(len(weights))
     order, ends = np.arange(len(lengths)), np.cumsum(weights) / weights.sum()
     while (missing := rows - lengths[order].sum()) > 0:

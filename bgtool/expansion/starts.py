@@ -6,12 +6,13 @@ from torch import Tensor
 from bgtool.data.dataset import Dataset
 from bgtool.errors import BgtoolError
 from bgtool.models.value import ValueFunction
-from bgtool.randomness import repeated
+from bgtool.randomness import golden_places, repeated
 from bgtool.training.experience import Experience, evenly
 from bgtool.training.places import regions
 
 MOST_STARTS = 200_000
 OPENING_STEPS = 20
+LONGEST_STAGGER, UNSTAGGERED = 60, 0.2
 REGIONS, FEW_STARTS, NEAREST_SHARE = 512, 5, 0.25
 
 
@@ -42,6 +43,13 @@ def beginnings(experience: Experience) -> Tensor:
     )
     openings = evenly(openings[(experience.ahead[openings] > 0) & experience.modelled[openings]], MOST_STARTS)
     return torch.cat([openings, evenly(anywhere(experience), max(len(openings) // 2, 1))])
+
+
+def staggered(firsts: Tensor, experience: Experience) -> Tensor:
+    """Most of these rows moved on a little. Chains that all set off in step let a DT take the timestep for a clock."""
+    shares = torch.from_numpy(golden_places(0, len(firsts))).to(firsts.device)
+    delays = LONGEST_STAGGER * (shares - UNSTAGGERED).relu() / (1 - UNSTAGGERED)
+    return firsts + torch.minimum(delays.long(), (experience.ahead[firsts] - 1) // 2)
 
 
 @torch.no_grad()

@@ -7,6 +7,7 @@ from bgtool.expansion.returns import whole_returns
 
 TARGET_QUANTILE = 0.9
 HARDEST_STARTS = 0.1
+SLACK, FEW_ARRIVALS = 1.3, 0.5
 
 
 def recommend(dataset: Dataset, limit: int | None = None, added: float | None = None) -> tuple[float, float]:
@@ -16,7 +17,9 @@ def recommend(dataset: Dataset, limit: int | None = None, added: float | None = 
     """
     whole, finished = whole_returns(dataset, limit or dataset.episode_limit or int(dataset.episode_lengths.max()))
     if _pays_until_the_end(whole, finished):
-        target = np.median(whole[finished]) if added is None else added
+        # A DT that is slower than the chains must not run out of return, and take to recordings that never arrive.
+        slack = SLACK if finished.mean() < FEW_ARRIVALS else 1
+        target = np.median(whole[finished]) if added is None else slack * added
     else:
         target = whole.max() if added is None else max(whole.max(), added)
     largest = max(abs(target), np.abs(dataset.episode_returns).max())

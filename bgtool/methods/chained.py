@@ -30,6 +30,12 @@ from bgtool.methods.workshop import Workshop
 from bgtool.training.experience import Experience
 
 
+def rows_to_add(dataset: Dataset) -> int:
+    fewest, most = (multiple * len(dataset) for multiple in shared.ROWS_PER_ORIGINAL)
+    numbers = 2 * dataset.observations.shape[1] + dataset.actions.shape[1]
+    return max(fewest, min(most, shared.HANDY_ROWS, shared.HANDY_NUMBERS // numbers))
+
+
 class Chained(Method):
     @abstractmethod
     def starts(self, experience: Experience) -> Tensor: ...
@@ -55,9 +61,7 @@ class Chained(Method):
         gets_through = self.calibration.trust >= shared.FEWEST_SURVIVORS or not branches.gated
         length = branches.length or (limit if gets_through else max(self.calibration.reach // 2, 1))
         length = min(length, limit - prefix)
-        rows = branches.rows or max(
-            shared.CHAIN_ROWS_PER_ORIGINAL * len(dataset), branches.unique_rows, prefix + length
-        )
+        rows = branches.rows or max(rows_to_add(dataset), branches.unique_rows, prefix + length)
         unique, opening = min(branches.unique_rows, rows), math.ceil(limit / shared.OPENINGS_PER_LIMIT)
         wanted = self.wants_openings(dataset) and prefix + length == limit
         room = min(branches.openings * unique * opening, unique / 2) * wanted
@@ -84,7 +88,7 @@ class Chained(Method):
         return episodes, weights
 
     def verdict(self) -> Verdict:
-        return judge(self.calibration)
+        return judge(self.calibration, len(self.models.scales.reward_levels) > 0)
 
     def findings(self) -> dict[str, str]:
         return {"Trial chains that got through": f"{self.calibration.trust:.0%}"}
@@ -99,8 +103,7 @@ class Chained(Method):
         size, starts = (shared.TRIAL_CHAINS, self.calibration.episode_limit), self.starts(experience)
         chains, rows, _ = self.scout(workshop, "trial", *size, starts, delta=max(branches.delta, shared.TRIAL_DELTA))
         episodes = assemble(chains, workshop.config.denoiser.history, 0, rows)
-        gained = gains(episodes, experience.dataset, size[1]) if len(episodes) else np.zeros(1)
-        gain, gain_error = measuring.mean_and_error(gained)
+        gain, gain_error = measuring.gain(episodes, experience.dataset, size[1])
         lead, lead_error = self.lead_over_copy(workshop, episodes)
         doubts = chains.doubts[chains.doubts > 0]
         return self.calibrated(

@@ -12,8 +12,10 @@ from bgtool.branches.operations import Operations
 from bgtool.branches.replay import doubt
 from bgtool.branches.sampler import noise_levels
 from bgtool.config import Config
+from bgtool.data.dataset import Dataset, Episodes
 from bgtool.data.step_error import step_errors
-from bgtool.methods.constants import LEAST_RADIUS, SUPPORT_QUANTILE, WRONG_REWARD
+from bgtool.expansion.returns import gains
+from bgtool.methods.constants import ERROR_QUANTILE, FEW_ROWS, LEAST_RADIUS, SUPPORT_QUANTILE, WRONG_REWARD
 from bgtool.models.generator import Generator
 from bgtool.models.scales import Scales
 from bgtool.models.world import WorldModel
@@ -94,10 +96,15 @@ def delta_unit(models: Generator, experience: Experience, gamma: float, operatio
     q, reward = (part[:, 0].contiguous() for part in (q_values, window.rewards))
     candidates = Candidates(q, reward, rewards, later_q, terminals, torch.zeros_like(q[:, None]))
     errors, _ = operations.filter()(candidates, gamma, math.inf)
-    return max(float(errors.std(correction=0)), least_delta_unit(models.scales))
+    return max(float(errors.std(correction=0)), _least_delta_unit(models.scales))
 
 
-def least_delta_unit(scales: Scales) -> float:
+def own_delta_unit(scales: Scales, errors: Tensor) -> float:
+    """The unit in which δ = 0.5 rejects only the outliers among branches with these errors."""
+    return max(2 * typical(errors.abs(), ERROR_QUANTILE), _least_delta_unit(scales))
+
+
+def _least_delta_unit(scales: Scales) -> float:
     return 1e-4 * float(scales.return_unit)
 
 
@@ -105,6 +112,21 @@ def typical(padded: Tensor, quantile: float) -> float:
     """A quantile of the values that are not padding."""
     values = padded[padded > 0]
     return float(values.quantile(quantile, interpolation="lower")) if len(values) else 0.0
+
+
+def gain(chains: Episodes, dataset: Dataset, limit: int) -> tuple[float, float]:
+    """What chains earn beyond the recordings from the same rows, and its standard error.
+
+    A DT on few rows does no better than the weaker recordings, so there only that half of them counts.
+    """
+    if len(chains) == 0:
+        return 0.0, 0.0
+    gained = gains(chains, dataset, limit)
+    if len(dataset) < FEW_ROWS:
+        episodes = np.searchsorted(dataset.episode_ends, chains.source_row[chains.starts], "right")
+        recorded = dataset.episode_returns[episodes]
+        gained = gained[recorded <= np.median(recorded)]
+    return mean_and_error(gained)
 
 
 def mean_and_error(values: np.ndarray) -> tuple[float, float]:

@@ -19,11 +19,12 @@ class Verdict(NamedTuple):
         say("\n  ".join([f"Verdict: {self.verdict}.", *self.reasons]))
 
 
-def judge(found: Calibration) -> Verdict:
-    if faults := list(_faults(found)):
+def judge(found: Calibration, sparse: bool = False) -> Verdict:
+    """`sparse` says that rewards take few values."""
+    if faults := list(_faults(found, sparse)):
         return Verdict("skip", faults)
     is_clear = found.gain > constants.CLEAR_GAIN * found.gain_error
-    caveat = "A trained policy may do less well." if is_clear else "That is no clear gain, but may be easier to copy."
+    caveat = "A trained policy may do less well." if is_clear else "It is no clear gain, but may be easier to copy."
     reasons = [
         f"{_comparison(found)} {caveat}",
         f"On held-out rows the median step errs by {found.held_out_error:.1%} of a typical one.",
@@ -36,16 +37,14 @@ def judge(found: Calibration) -> Verdict:
     return Verdict("use", reasons)
 
 
-def _matches_recordings(found: Calibration) -> bool:
+def _matches_recordings(found: Calibration, sparse: bool) -> bool:
     """A DT copies one steady policy better than it does recordings, so chains help even if they earn no more."""
-    tolerated = constants.TOLERATED_LOSS * abs(found.earned) * (found.recorded_rows < constants.FEW_ROWS)
-    return found.gain + constants.CLEAR_GAIN * found.gain_error + tolerated > 0 and (found.gain, found.gain_error) != (
-        0,
-        0,
-    )
+    tolerated = constants.TOLERATED_LOSS * abs(found.earned) * (sparse or found.recorded_rows < constants.FEW_ROWS)
+    differs = (found.gain, found.gain_error) != (0, 0)
+    return differs and found.gain + constants.CLEAR_GAIN * found.gain_error + tolerated > 0
 
 
-def _faults(found: Calibration) -> Iterator[str]:
+def _faults(found: Calibration, sparse: bool) -> Iterator[str]:
     if found.held_out_error > constants.WORST_ERROR:
         yield (
             f"The physics was not learned: on held-out rows the median step errs by {found.held_out_error:.0%} of a "
@@ -61,7 +60,7 @@ def _faults(found: Calibration) -> Iterator[str]:
             f"Only {found.trust:.0%} of the trial chains reached an episode's end. The others left the recorded states "
             "or came to where the world models disagree. Data that covers more of the task would help."
         )
-    elif not _matches_recordings(found):
+    elif not _matches_recordings(found, sparse):
         yield f"Nothing to gain here. {_comparison(found)} More varied data would give them more to combine."
     elif found.lead + constants.CLEAR_GAIN * found.lead_error < 0:
         yield (
@@ -75,7 +74,8 @@ def _comparison(found: Calibration) -> str:
         np.format_float_positional(value, digits, fractional=False, trim="-", sign=signed)
         for value, digits, signed in ((found.earned, 3, False), (found.gain, 2, True), (found.gain_error, 1, False))
     )
+    weaker = "weaker half of the " * (found.recorded_rows < constants.FEW_ROWS)
     return (
-        f"In the world model, trial chains earn {earned}, which is {gain} ± {error} against the recordings from the "
-        "same starts."
+        f"In the world model, trial chains earn {earned}. That is {gain} ± {error} against the {weaker}recordings "
+        "from the same starts."
     )

@@ -89,8 +89,10 @@ class Workshop:
             return []
         return [self.job("denoiser", DenoiserLoss(models.denoiser, self.scales, self.experience, config), config)]
 
-    def world_job(self, name: str, model: WorldModel, config: Network, focus: Focus | None = None) -> Job:
-        return self.job(name, WorldLoss(model, self.experience, config.batch, focus), config)
+    def world_job(
+        self, name: str, model: WorldModel, config: Network, focus: Focus | None = None, steps: int = 0
+    ) -> Job:
+        return self.job(name, WorldLoss(model, self.experience, config.batch, focus), config, steps)
 
     def job(self, name: str, loss: nn.Module, config: Network, steps: int = 0) -> Job:
         """Trains `loss.model` on what `loss()` gives."""

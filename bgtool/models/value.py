@@ -68,8 +68,11 @@ class ValueFunction(nn.Module):
 
     def bootstrap(self, states: Tensor, pull: float) -> Tensor:
         """The value that a backup ends with. It is pulled towards any table, so that errors can't add up for long."""
-        value = self.value(states)
-        return torch.lerp(value, self.of_place(states), pull) if self.scales.charted else value
+        if not self.scales.charted:
+            return self.value(states)
+        level = self.level(states)
+        value = self._to_return(level + self.promise(states)).clamp(*self.scales.return_range)
+        return torch.lerp(value, self._to_return(level), pull)
 
     def stalled(self, states: Tensor, pull: float, gamma: float) -> Tensor:
         """What it is worth never to get on from these states: the least return, but for that pull."""

@@ -37,6 +37,8 @@ def _judged(experience: Experience, horizon: int, gamma: float) -> tuple[Tensor,
 def favouring_returns(value: ValueFunction, experience: Experience, gamma: float, zeal: float) -> Tensor:
     """Rows with repeats: the higher the return that one leads to, the more. With no `zeal` they are all alike."""
     rows, backups = _judged(experience, value.scales.horizon, gamma)
+    if zeal == 0:
+        return rows
     returns = torch.cat([each.earned + each.discount * value.value(each.later_states) for each in backups])
     keenness = zeal * math.log(max(len(rows) / ROWS_PER_ODDS, 1))
     weights = (keenness * torch.linspace(-1, 0, len(rows))).exp()

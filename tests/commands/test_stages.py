@@ -21,7 +21,7 @@ from bgtool.training.dt_job import DtData
 def test_the_output_keeps_the_contract(maze):
     original, expanded = load(maze.data), load(maze.expanded)
     assert {len(column) for column in expanded.values()} == {4000 + maze.record["added_rows"]}
-    assert 0 < maze.record["unique_rows"] <= maze.record["added_rows"] <= 3 * 4000
+    assert 0 < maze.record["unique_rows"] <= maze.record["added_rows"] <= 8 * 4000
     original["timeouts"][-1] = True
     for key, column in original.items():
         np.testing.assert_array_equal(expanded[key][:4000], column)

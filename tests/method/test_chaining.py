@@ -66,6 +66,11 @@ def test_a_chain_that_cannot_go_on_is_dropped():
     assert chains.blocked_error.item() == 0.75
 
 
+def test_a_chain_that_is_stuck_near_its_start_is_dropped_sooner():
+    backups = [grow(lambda state, call, at=at: state != at, length=400)[1]["backups"] for at in (10, 40)]
+    assert backups == [3, 5]
+
+
 def test_a_terminal_cuts_the_chain_and_takes_no_tail():
     written = with_tail(episode(grow(lambda state, call: True, terminal_at=7)[0]))
     assert written.terminals.tolist() == [False] * 7 + [True]

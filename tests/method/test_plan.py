@@ -14,11 +14,12 @@ from bgtool.data.dataset import Dataset
 from bgtool.expansion import repeats
 from bgtool.expansion.rarity import rarity_weights
 from bgtool.methods.actor.method import ActorChains
+from bgtool.methods.chained import rows_to_add
 from bgtool.methods.diffusion.method import DiffusionChains
 from bgtool.training.experience import Experience
 
 
-def plan_for(trust=1.0, from_resets=False, method=DiffusionChains, charted=False, terminates=False):
+def plan_for(trust=1.0, error=0.0, from_resets=False, method=DiffusionChains, charted=False, terminates=False):
     """For 100,000 rows that are one run, or episodes of 500."""
     rows, ends = np.zeros((100_000, 1), "f4"), np.arange(100_000) % 500 == 499
     resets = np.arange(0, 100_000, 500) if from_resets else np.zeros(1, int)
@@ -28,7 +29,7 @@ def plan_for(trust=1.0, from_resets=False, method=DiffusionChains, charted=False
     )
     value = SimpleNamespace(promise=lambda states: states[:, 0], scales=SimpleNamespace(charted=False))
     models = SimpleNamespace(value=value, scales=SimpleNamespace(charted=charted, horizon=10))
-    fitted = method(models, None, Calibration(0.99, 600, trust=trust, reach=80))
+    fitted = method(models, None, Calibration(0.99, 600, held_out_error=error, trust=trust, reach=80))
     return fitted.plan(Experience(dataset, 0.99, torch.device("cpu")), resolve({"preset": "small"}))
 
 
@@ -51,16 +52,32 @@ def test_repeats_fill_the_rows_exactly_with_true_returns_to_go(pairs, rows):
     assert not weights.any() or weights[order[len(lengths) :]].all()
 
 
-def test_repeats_follow_the_weights_and_chains_without_any_shrink_the_file():
-    order, sizes = repeats.sequence(np.full(4, 100), np.array([1.0, 3.0, 0.0, 0.0]), 3_000_000, exact=False)
-    assert sizes.sum() == 1_500_000
-    assert np.bincount(order).tolist() == pytest.approx([3750, 11250, 1, 1], abs=4)
+def test_repeats_follow_the_weights_and_a_few_chains_do_not_fill_the_file():
+    lengths, weights = np.full(4, 100), np.array([1.0, 3.0, 0.0, 0.0])
+    order, sizes = repeats.sequence(lengths, weights, 3_000_000, exact=False)
+    assert sizes.sum() == 30_000
+    assert np.bincount(order).tolist() == pytest.approx([75, 223, 1, 1], abs=2)
+    assert repeats.sequence(lengths, weights, 20_000, exact=False)[1].sum() == 20_000
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "added"),
+    [(10**5, 4, 800_000), (2 * 10**6, 4, 8 * 10**6), (4 * 10**6, 4, 12 * 10**6), (10**5, 2048, 300_000)],
+)
+def test_added_rows_outnumber_the_recorded_ones_as_far_as_the_file_stays_handy(rows, width, added):
+    states = np.broadcast_to(np.float32(0), (rows, width))
+    flags = states[:, 0]
+    assert rows_to_add(Dataset(states, states[:, :2], flags, flags, flags, flags, flags, flags, Path())) == added
 
 
 def test_openings_are_where_episodes_may_start_anywhere_or_routes_are_long():
     assert plan_for().orders[1][1:3] == (100, 120_000)
     assert len(plan_for(from_resets=True).orders) == len(plan_for(method=ActorChains).orders) == 1
     assert plan_for(from_resets=True, method=ActorChains, charted=True, terminates=True).orders[1][1:3] == (40, 120_000)
+
+
+def test_a_gait_gets_no_openings():
+    assert len(plan_for(error=0.2, from_resets=True, method=ActorChains, charted=True, terminates=True).orders) == 1
 
 
 def test_chains_that_never_get_through_are_cut_short():
@@ -72,3 +89,10 @@ def test_an_episode_in_a_rare_place_gets_more_weight():
     assert (weights[:5] == 1).all()
     assert weights[5:].mean() == pytest.approx(1)
     assert weights[9] > 5 * weights[8]
+
+
+def test_an_actor_sets_off_from_resets_and_from_each_of_the_next_steps():
+    starts = plan_for(from_resets=True, method=ActorChains).starts
+    delays = starts[len(starts) // 2 :] % 500
+    assert delays.unique().tolist() == list(range(60))
+    assert (delays == 0).float().mean() == pytest.approx(0.21, abs=0.01)

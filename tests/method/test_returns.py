@@ -10,6 +10,7 @@ from bgtool.data.read import read_dataset
 from bgtool.expansion.endings import flagged_as_recorded, with_natural_ends
 from bgtool.expansion.returns import gains
 from bgtool.expansion.target import recommend, target_of
+from bgtool.methods import measuring
 
 
 def flagged(*parts):
@@ -64,6 +65,21 @@ def test_a_target_of_costs_covers_the_hardest_starts_and_one_of_rewards_the_best
     steps = np.arange(5, 305, 5)
     assert -300 <= target_of(chains(*map(trip, steps)), -steps) <= -270
     assert target_of(chains(*[([1] * count, False) for count in steps]), steps) > 265
+
+
+def test_a_target_leaves_slack_only_where_few_recordings_arrive():
+    assert recommend(recorded(trip(40), *CUT_OFF), 1000, added=-300)[0] == -390
+    assert recommend(recorded(*map(trip, range(300, 900, 50))), 1000, added=-300)[0] == -300
+
+
+def test_on_few_rows_chains_need_only_beat_the_weaker_recordings():
+    def gain(steps):
+        data = recorded(([1] * steps, False), ([3] * steps, False))
+        even = chains(*[([2] * 100, False)] * 2)
+        return measuring.gain(replace(even, source_row=np.repeat([0, steps], 100)), data, 100)[0]
+
+    assert gain(100) == pytest.approx(100, rel=0.05)
+    assert gain(30_000) == pytest.approx(0, abs=0.1)
 
 
 def test_no_target_comes_from_a_row_on_the_goal_or_from_a_short_fragment():

@@ -20,7 +20,7 @@ SOUND = Calibration(0.99, 400, recorded_rows=10**6, held_out_error=0.01, earned=
         ({"lead": -2, "lead_error": 3}, "use", "+30 ± 2"),
         ({"gain": 1}, "use", "no clear gain"),
         ({"gain": -8}, "skip", "Nothing to gain"),
-        ({"gain": -8, "recorded_rows": 9000}, "use", "no clear gain"),
+        ({"gain": -8, "recorded_rows": 9000}, "use", "the weaker half"),
         ({"gain": -30, "recorded_rows": 9000}, "skip", "Nothing to gain"),
         ({"gain": 0, "gain_error": 0, "recorded_rows": 9000}, "skip", "Nothing to gain"),
     ],
@@ -29,3 +29,7 @@ def test_each_finding_has_its_verdict_and_its_sentence(changes, verdict, said):
     found = judge(replace(SOUND, **changes))
     assert found.verdict == verdict
     assert said in " ".join(found.reasons)
+
+
+def test_where_only_arriving_is_paid_chains_may_arrive_a_little_less_often():
+    assert [judge(replace(SOUND, gain=gain), sparse=True).verdict for gain in (-8, -30)] == ["use", "skip"]

@@ -1,11 +1,12 @@
 """The constants of an actor's chains."""
 
 # Fitting
-ERROR_QUANTILE, DOUBT_QUANTILE = 0.98, 0.9  # δ = 0.5 passes the first share of an actor's branches.
+DOUBT_QUANTILE = 0.9
 MOST_DEPARTURE, BOLD_ERROR = 0.8, 0.05  # Above this step error the actor must stay closer to the recorded actions.
+SHOWN_ROUTE_ERROR = 0.01  # The same where only arriving is paid and no table leads: it would cut through walls.
 CLONING_BATCHES, CLONING_PACE = 4, 5  # Cloning's batch and learning rate, in multiples of practice's.
 UNEVEN_BOLDNESS = 2.0  # Where good episodes are few, that error may be this many times higher again.
-FIRSTS = 0.5  # There, practice restarts at an episode's beginning this often for each of the best rows.
+FIRSTS = 0.25  # restarts at an episode's beginning for each at the best rows; twice that where good episodes are few
 FOCUS, EXACT_STEPS = 0.5, 0.125  # shares of the fine world model's batch, and of its steps
 CHARTED_WIDTH, CHARTED_CLONING = 2, 4  # multiples. The actor must learn a heading for every place, beside its gait.
 SPARSE_PRACTICE = 0.5  # of the steps. Where only arriving is paid, more would only make the gait riskier.
@@ -18,6 +19,7 @@ ACTION_BIAS, BIAS_MEMORY = 0.35, 0.8  # in deviations of the actions, and its co
 RANGE_HAZARD, SUPPORT_HAZARD, SLOW_HAZARD = 0.5, 0.05, 0.3
 RANGE_SLACK = 0.2
 PULL = 0.03  # towards a table of places. Any more would make a fall look cheap.
+CAUTION = 3.0  # In careful practice, the logarithm of how much more a batch's worst rollout counts than its best.
 RESTARTS = 0.1
 TARGET_RATE, PRICE_RATE = 0.3, 0.05
 CRITIC_STRIDE = 4  # Neighbouring states would teach the value function the same thing.
@@ -25,4 +27,5 @@ CRITIC_STRIDE = 4  # Neighbouring states would teach the value function the same
 # Generating
 CANDIDATES = 2  # for each proposal that the denoiser would make
 LEEWAY = 2  # times the support's radius: a gait that keeps its balance passes between the recorded states.
+GAIT_ERROR = 0.01  # A higher step error tells of contacts.
 VALUED_STARTS = 20_000

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 import torch
@@ -14,12 +13,14 @@ from bgtool.branches.operations import Operations
 from bgtool.branches.replay import complete
 from bgtool.branches.support import Support
 from bgtool.config import BranchConfig, Config
-from bgtool.expansion.starts import across_places, anywhere, beginnings
+from bgtool.data.dataset import Dataset
+from bgtool.expansion.starts import across_places, anywhere, beginnings, staggered
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
 from bgtool.methods.actor import constants
 from bgtool.methods.actor.cloning import CloningLoss, cloning_job
 from bgtool.methods.actor.practice import PracticeLoss
+from bgtool.methods.actor.recipe import Recipe, actor_width
 from bgtool.methods.chained import Chained
 from bgtool.methods.workshop import Workshop
 from bgtool.models.actor import Actor
@@ -28,10 +29,8 @@ from bgtool.models.scales import Scales
 from bgtool.models.steps import Steps
 from bgtool.models.world import WorldModel
 from bgtool.randomness import normal, repeated, seeded
-from bgtool.training.advantages import favouring_progress, favouring_returns, unevenness
 from bgtool.training.experience import Experience, evenly
 from bgtool.training.loop import Job
-from bgtool.training.world_loss import WorldLoss
 
 
 class ActorChains(Chained):
@@ -45,9 +44,7 @@ class ActorChains(Chained):
     def networks(cls, scales: Scales, config: Config) -> Generator:
         """A finer world model makes the states, and the first one checks them."""
         with seeded(config.seed, "actor"):
-            actor = Actor(
-                scales, config.actor.width * (constants.CHARTED_WIDTH if scales.charted else 1), config.actor.depth
-            )
+            actor = Actor(scales, actor_width(scales, config.actor.width), config.actor.depth)
         with seeded(config.seed, "fine world"):
             world = WorldModel(scales, config.fine_world.width, config.fine_world.depth)
         value, witness = new_value(scales, config, with_q=False), new_worlds(scales, config)[0]
@@ -61,27 +58,19 @@ class ActorChains(Chained):
         first_value = new_value(workshop.scales, config, config.value.backup_steps == 0).to(workshop.device)
         workshop.train(workshop.value_job("first value", first_value, math.ceil(config.value.steps / 2)))
         models.value.v_net = first_value.v_net  # A Q of the recorded actions would not describe the actor.
-        # Where a few levels of reward say only whether an episode arrived, a bolder gait would gain nothing.
-        charted, sparse = workshop.scales.charted, len(workshop.scales.reward_levels) > 0
-        uneven = 0.0 if charted or sparse else unevenness(experience.dataset)
-        favoured = favouring_progress if charted else partial(favouring_returns, zeal=uneven)
-        best = favoured(first_value, experience, workshop.gamma)
+        recipe = Recipe.of(workshop.scales, experience.dataset)
+        best = recipe.best_rows(first_value, experience, workshop.gamma)
         cloning = CloningLoss(models.actor, experience, best, constants.CLONING_BATCHES * config.actor.batch)
-        clone = cloning_job(workshop, "clone", cloning, constants.CHARTED_CLONING if charted else 1)
+        clone = cloning_job(workshop, "clone", cloning, recipe.cloning)
         workshop.train(cls._fine_world_job(workshop, models.world, best), clone)
         models.actor.noise.copy_(cloning.noise())
 
         error, held_out_doubt = measuring.world_errors(models.world, models.witness, experience)
-        boldness = (1 + constants.UNEVEN_BOLDNESS * uneven) * constants.BOLD_ERROR
-        departure = config.actor.departure or constants.MOST_DEPARTURE * boldness / max(error, boldness)
-        support = Support(models.scales, workshop.anchors, workshop.calibration, workshop.backends.support)
-        roll_out = workshop.backends.rollout(models.actor, models.world)
-        # The best rows leave out how episodes begin, where V is still low.
-        firsts = beginnings(experience)
-        pool = torch.cat([best, repeated(firsts, torch.ones(len(firsts)), int(uneven * constants.FIRSTS * len(best)))])
-        practice = PracticeLoss(models, experience, pool, support, config.actor, workshop.gamma, departure, roll_out)
-        steps = math.ceil(config.actor.steps * (constants.SPARSE_PRACTICE if sparse else 1))
-        workshop.train(workshop.job("actor", practice, config.actor, steps))
+        firsts, count = beginnings(experience), int(recipe.restarts_at_beginnings * len(best))
+        pool = torch.cat([best, repeated(firsts, torch.ones(len(firsts)), count)])
+        departure = config.actor.departure or recipe.departure(error)
+        practice = PracticeLoss(models, workshop, pool, departure, recipe.careful)
+        workshop.train(workshop.job("actor", practice, config.actor, math.ceil(recipe.practice * config.actor.steps)))
         method = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
             held_out_error=error, held_out_doubt=held_out_doubt
         )
@@ -93,18 +82,16 @@ class ActorChains(Chained):
         config, experience = workshop.config.fine_world, workshop.experience
         focus = best[~experience.held_out[best] & (experience.ahead[best] > 0)]
         plenty = len(experience.dataset) >= shared.FEW_ROWS and len(focus) > 0
-        loss = WorldLoss(world, experience, config.batch, (focus, constants.FOCUS) if plenty else None)
         steps = math.ceil(config.steps * (constants.EXACT_STEPS if workshop.is_exact else 1))
-        return workshop.job("fine world", loss, config, steps)
+        return workshop.world_job("fine world", world, config, (focus, constants.FOCUS) if plenty else None, steps)
 
     def _with_own_units(self, workshop: Workshop) -> Self:
         """V now describes the actor, whose candidates differ only by noise. So the tests catch its own outliers."""
         starts = self.starts(workshop.experience)
         length = math.ceil(self.calibration.episode_limit / shared.FAR_SCOUTS_PER_LIMIT)
         chains = self.scout(workshop, "probe", shared.PROBE_CHAINS, length, starts, gated=False, delta=1.0).chains
-        unit = 2 * measuring.typical(chains.errors.abs(), constants.ERROR_QUANTILE)
         return self.calibrated(
-            delta_unit=max(unit, measuring.least_delta_unit(self.models.scales)),
+            delta_unit=measuring.own_delta_unit(self.models.scales, chains.errors),
             actor_doubt=measuring.typical(chains.doubts, constants.DOUBT_QUANTILE),
             chain_doubt=measuring.typical(chains.doubts, 0.5),
         )
@@ -149,7 +136,12 @@ class ActorChains(Chained):
             rows[promise >= torch.minimum(promise.median(), first_promise.quantile(0.1))], experience, value
         )
         count = len(hopeful)
-        return torch.cat([hopeful, evenly(firsts.repeat(math.ceil(count / len(firsts))), count)])
+        firsts = evenly(firsts.repeat(math.ceil(count / len(firsts))), count)
+        return torch.cat([hopeful, firsts if value.scales.charted else staggered(firsts, experience)])
+
+    def wants_openings(self, dataset: Dataset) -> bool:
+        """Not for a gait. Openings earn what failed recordings do, and a DT would take to standing as those do."""
+        return super().wants_openings(dataset) and self.calibration.held_out_error <= constants.GAIT_ERROR
 
     def proposer_name(self, config: Config) -> str:
         return "actor"

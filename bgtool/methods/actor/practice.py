@@ -7,12 +7,11 @@ from torch import Tensor, nn
 
 from bgtool.branches.outcomes import where_recorded
 from bgtool.branches.support import Support
-from bgtool.config import ActorConfig
 from bgtool.methods.actor import constants
+from bgtool.methods.workshop import Workshop
 from bgtool.models.generator import Generator
 from bgtool.models.steps import take, until_terminal
-from bgtool.training.experience import Experience, draw, evenly
-from bgtool.training.rollout import RollOut
+from bgtool.training.experience import draw, evenly
 from bgtool.training.value_loss import SPREAD_WEIGHT, follow, frozen, spread_losses
 
 
@@ -20,30 +19,25 @@ class PracticeLoss(nn.Module):
     """Short rollouts in the world model. Their returns train V, and the gradients of those returns the actor.
 
     Each goes on from where the last ended. A price on departing from the cloned actor holds that at `departure`.
+    `careful` practice has half of its rollouts in the witness, so that no gait rests on one model's errors. It weighs
+    the worst rollouts most, and holds the departure's root mean square, so that no few states take it all.
     """
 
     states: Tensor
     bias: Tensor
     log_price: Tensor
 
-    def __init__(
-        self,
-        models: Generator,
-        experience: Experience,
-        pool: Tensor,
-        support: Support,
-        config: ActorConfig,
-        gamma: float,
-        departure: float,
-        roll_out: RollOut,
-    ) -> None:
+    def __init__(self, models: Generator, workshop: Workshop, pool: Tensor, departure: float, careful: bool) -> None:
         super().__init__()
         self.actor, self.value, self.scales = models.actor, models.value, models.scales
         self.model = nn.ModuleList([self.actor, self.value])
         self.world, self.clone, self.target = frozen(models.world), frozen(self.actor), frozen(self.value)
-        self.recorded, self.pool = experience.steps.states, pool
-        self.support, self.batch, self.gamma, self.departure = support, config.batch, gamma, departure
-        self.roll_out = roll_out
+        self.others = nn.ModuleList([frozen(models.witness)] if careful else [])
+        self.recorded, self.pool = workshop.experience.steps.states, pool
+        self.batch, self.gamma, self.departure = workshop.config.actor.batch, workshop.gamma, departure
+        self.careful = careful
+        self.support = Support(self.scales, workshop.anchors, workshop.calibration, workshop.backends.support)
+        self.roll_out = workshop.backends.rollout(models.actor, models.world)
         # A position's deviation spans the whole map, so a branch's reach caps it.
         spread = torch.minimum(self.scales.state_std, 2 * self.scales.change_std[-1])
         self.sensing = constants.SENSING_NOISE * spread * self.scales.moving
@@ -67,6 +61,8 @@ class PracticeLoss(nn.Module):
             self.states.copy_(
                 torch.where(goes_on[:, None], path[:, -1], take(self.recorded, draw(self.pool, self.batch)))
             )
+            for carried_on in self.states, self.bias:  # into the other world, where there are two
+                carried_on.copy_(carried_on.roll(self.batch // 2 * self.careful, 0))
             self.bias.mul_(constants.BIAS_MEMORY).add_(
                 torch.randn_like(self.bias), alpha=math.sqrt(1 - constants.BIAS_MEMORY**2)
             )
@@ -78,14 +74,11 @@ class PracticeLoss(nn.Module):
         sensing, jolts = torch.randn(2, scales.horizon, *self.states.shape, device=step.device)
         errors = self.actor.noise * torch.randn(scales.horizon, *self.bias.shape, device=step.device)
         errors += constants.ACTION_BIAS * scales.action_std * self.bias
-        path, actions, reached = self.roll_out(
-            self.actor,
-            self.world,
-            self.states,
-            self.sensing * sensing,
-            errors,
-            constants.STATE_NOISE * step * jolts,
-        )
+        worlds = self.world, *self.others
+        noises = self.sensing * sensing, errors, constants.STATE_NOISE * step * jolts
+        shares = zip(self.states.chunk(len(worlds)), *(noise.chunk(len(worlds), 1) for noise in noises), strict=True)
+        rollouts = [self.roll_out(self.actor, world, *share) for world, share in zip(worlds, shares, strict=False)]
+        path, actions, reached = map(torch.cat, zip(*rollouts, strict=True))
 
         # Without this hazard the clamp would be a wall to lean on.
         settled = scales.clip_states(reached)
@@ -113,13 +106,19 @@ class PracticeLoss(nn.Module):
 
     def _actor_loss(self, starts: Tensor, returns: Tensor) -> Tensor:
         states = torch.cat([starts, take(self.recorded, draw(self.pool, 2 * self.batch))])
-        departure = ((self.actor(states) - self.clone(states)) / self.actor.noise).square().mean()
+        departures = ((self.actor(states) - self.clone(states)) / self.actor.noise).square().mean(-1)
+        departure = departures.norm() / math.sqrt(len(states)) if self.careful else departures.mean()
         with torch.no_grad():
             values, spreads = self.target.value_and_spread(starts)
             precision = self.target.precision(values)
             unit, share = spreads + precision * (spreads / precision).mean(), self.log_price.sigmoid()
             self.log_price += constants.PRICE_RATE * (departure / self.departure).log().clamp(-1, 1)
-        return torch.lerp(((values - returns) / unit).mean(), departure, share)
+        regrets = (values - returns) / unit
+        ranks = torch.cat(
+            [part.argsort().argsort() / len(part) for part in regrets.detach().chunk(len(self.others) + 1)]
+        )
+        weights = (self.careful * constants.CAUTION * ranks).softmax(0)
+        return torch.lerp((weights * regrets).sum(), departure, share)
 
     def _value_loss(self, states: Tensor, returns: Tensor, alive: Tensor) -> Tensor:
         values, spreads = self.value.value_and_spread(states)

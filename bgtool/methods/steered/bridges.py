@@ -20,13 +20,11 @@ from bgtool.errors import NothingPassed
 from bgtool.expansion import tails
 from bgtool.expansion.assembly import assemble
 from bgtool.expansion.plan import Order, Plan
-from bgtool.expansion.returns import gains
 from bgtool.expansion.routes import Routes
 from bgtool.expansion.starts import anywhere
 from bgtool.hashing import derive_seed
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
-from bgtool.methods.actor.constants import ERROR_QUANTILE
 from bgtool.methods.steered import constants
 from bgtool.methods.steered.aiming import Landings, corrected, offsets
 from bgtool.methods.steered.method import Steered
@@ -145,11 +143,9 @@ class Bridges(Steered):
         chains, rows, _ = self.scout(workshop, "trial", *size, anywhere(experience), delta=1e30)
         bridges = assemble(chains, workshop.config.denoiser.history, 0, rows)
         routes = self._routes(experience, bridges, shared.TRIAL_CHAINS * limit) if len(bridges) else bridges
-        gained = gains(routes, experience.dataset, limit) if len(routes) else np.zeros(1)
-        gain, gain_error = measuring.mean_and_error(gained)
-        unit = 2 * measuring.typical(chains.errors.abs(), ERROR_QUANTILE)
+        gain, gain_error = measuring.gain(routes, experience.dataset, limit)
         return self.calibrated(
-            delta_unit=max(unit, measuring.least_delta_unit(self.models.scales)),
+            delta_unit=measuring.own_delta_unit(self.models.scales, chains.errors),
             trust=float((chains.lengths > 0).float().mean()),
             earned=float(routes.returns.mean()) if len(routes) else 0.0,
             gain=gain,

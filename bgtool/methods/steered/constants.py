@@ -1,6 +1,7 @@
 """The constants of the closed loop and of bridges."""
 
 BATCHES = 2  # A batch, in multiples of `denoiser.batch`: these branches have few tokens.
+TRAINING = 2  # times the denoiser's steps, since no variants make up for a rough one
 
 # The closed loop
 LOOP_STEPS = 2

@@ -68,7 +68,8 @@ class Steered(ActorChains):
             condition = torch.cat([scales.features(window.states[:, 0]), aims(rows)], -1)
             return (window.actions - scales.action_mean) / scales.action_std, condition
 
-        workshop.train(workshop.job(cls.name, EdmLoss(models.denoiser, batch), config.denoiser))
+        steps = constants.TRAINING * config.denoiser.steps
+        workshop.train(workshop.job(cls.name, EdmLoss(models.denoiser, batch), config.denoiser, steps))
         error, doubt = measuring.world_errors(models.world, models.witness, experience)
         method = cls(models, workshop.anchors, workshop.calibration, workshop.reward)
         return method.calibrated(held_out_error=error, held_out_doubt=doubt)
