@@ -9,6 +9,7 @@ from bgtool.config import resolve
 from bgtool.data.read import read_dataset
 from bgtool.methods.actor.method import ActorChains
 from bgtool.methods.actor.practice import PracticeLoss
+from bgtool.methods.actor.recipe import Recipe
 from bgtool.methods.workshop import Workshop
 from bgtool.training.rollout import roll_out
 
@@ -29,3 +30,9 @@ def test_careful_practice_is_shared_with_the_witness(tmp_path, careful, batch, s
     practice().backward()
     assert rows == shares
     assert models.actor.net.head.weight.grad.isfinite().all()
+
+
+def test_a_better_world_model_allows_more_departure_and_less_noise():
+    recipe = Recipe(1, 1.0, zeal=0.0, boldness=0.05, least_noise=0.6, careful=True)
+    assert [recipe.written_noise(error) for error in (0.01, 0.12, 0.3)] == pytest.approx([0.6, 0.8, 1])
+    assert [recipe.departure(error) for error in (0.01, 0.2)] == pytest.approx([0.8, 0.2])

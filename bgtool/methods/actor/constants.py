@@ -11,6 +11,7 @@ FOCUS, EXACT_STEPS = 0.5, 0.125  # shares of the fine world model's batch, and o
 CHARTED_WIDTH, CHARTED_CLONING = 2, 4  # multiples. The actor must learn a heading for every place, beside its gait.
 SPARSE_PRACTICE = 0.5  # of the steps. Where only arriving is paid, more would only make the gait riskier.
 LEAST_NOISE = 0.2  # in deviations of the actions: a DT would learn to repeat its last action from anything smoother
+LEAST_WRITTEN_NOISE, NOISY_ERROR = 0.6, 0.15  # of the actor's noise, and the step error from which all is written
 # What the actor must withstand. A DT's copy of it errs the same way for many steps, and so does the world model.
 STATE_NOISE = 0.15  # of a typical step
 SENSING_NOISE = 0.1  # of a column's deviation

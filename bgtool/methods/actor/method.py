@@ -71,6 +71,7 @@ class ActorChains(Chained):
         departure = config.actor.departure or recipe.departure(error)
         practice = PracticeLoss(models, workshop, pool, departure, recipe.careful)
         workshop.train(workshop.job("actor", practice, config.actor, math.ceil(recipe.practice * config.actor.steps)))
+        models.actor.noise.mul_(recipe.written_noise(error))
         method = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
             held_out_error=error, held_out_doubt=held_out_doubt
         )

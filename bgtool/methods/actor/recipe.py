@@ -23,6 +23,7 @@ class Recipe:
     practice: float
     zeal: float  # how far the best rows are favoured, where no table tells them
     boldness: float  # the step error up to which the actor may depart in full
+    least_noise: float  # the share of the actor's noise that is written where the world model is exact
     careful: bool  # whether practice guards against falls in every way. On a route, an actor would then stand still.
 
     @classmethod
@@ -31,11 +32,19 @@ class Recipe:
         sparse = len(scales.reward_levels) > 0
         practice = constants.SPARSE_PRACTICE if sparse else 1.0
         if scales.charted:
-            return cls(constants.CHARTED_CLONING, practice, zeal=0.0, boldness=constants.BOLD_ERROR, careful=False)
+            return cls(
+                constants.CHARTED_CLONING,
+                practice,
+                zeal=0.0,
+                boldness=constants.BOLD_ERROR,
+                least_noise=1.0,
+                careful=False,
+            )
         if sparse:
-            return cls(1, practice, zeal=0.0, boldness=constants.SHOWN_ROUTE_ERROR, careful=True)
+            return cls(1, practice, zeal=0.0, boldness=constants.SHOWN_ROUTE_ERROR, least_noise=1.0, careful=True)
         zeal = unevenness(dataset)
-        return cls(1, practice, zeal, (1 + constants.UNEVEN_BOLDNESS * zeal) * constants.BOLD_ERROR, careful=True)
+        boldness = (1 + constants.UNEVEN_BOLDNESS * zeal) * constants.BOLD_ERROR
+        return cls(1, practice, zeal, boldness, constants.LEAST_WRITTEN_NOISE, careful=True)
 
     @property
     def restarts_at_beginnings(self) -> float:
@@ -46,6 +55,10 @@ class Recipe:
         if value.scales.charted:
             return favouring_progress(value, experience, gamma)
         return favouring_returns(value, experience, gamma, self.zeal)
+
+    def written_noise(self, step_error: float) -> float:
+        """Noise must cover what the world model gets wrong. Any more takes chains away from the gait that a DT has."""
+        return min(max(step_error / constants.NOISY_ERROR, self.least_noise), 1.0)
 
     def departure(self, step_error: float) -> float:
         return constants.MOST_DEPARTURE * self.boldness / max(step_error, self.boldness)
