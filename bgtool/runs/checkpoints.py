@@ -1,8 +1,8 @@
 """A checkpoint is named by the settings that it depends on, so fits of one dataset can share a folder of them."""
 
+from bgtool import __version__
 from bgtool.config import Config
 from bgtool.hashing import digest
-from bgtool.runs.store import FORMAT_VERSION
 
 REFIT_KEYS = {"refits", "refit_steps", "refit_share", "refit_tau", "refit_recorded_tau", "scouts", "scout_length"}
 EXPANSION_KEYS = {"delta", "rows", "unique_rows", "openings", "length"}
@@ -30,5 +30,5 @@ def checkpoint_name(name: str, config: Config, gamma: float, device_type: str) -
             config.branches.model_dump(exclude=EXPANSION_KEYS),
         ),
     )
-    shared = FORMAT_VERSION, config.seed, gamma, config.denoiser.horizon, device_type
+    shared = __version__, config.seed, gamma, config.denoiser.horizon, device_type
     return f"{name}-{digest(shared, depends_on)}.safetensors"
