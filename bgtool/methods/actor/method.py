@@ -71,11 +71,12 @@ class ActorChains(Chained):
         departure = config.actor.departure or recipe.departure(error)
         practice = PracticeLoss(models, workshop, pool, departure, recipe.careful)
         workshop.train(workshop.job("actor", practice, config.actor, math.ceil(recipe.practice * config.actor.steps)))
-        models.actor.noise.mul_(recipe.written_noise(error))
         method = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
             held_out_error=error, held_out_doubt=held_out_doubt
         )
-        return method._with_own_units(workshop).tried(workshop)
+        method = method._with_own_units(workshop)  # V was learned with all the noise, so its errors are measured so.
+        models.actor.noise.mul_(recipe.written_noise(error))
+        return method.tried(workshop)
 
     @staticmethod
     def _fine_world_job(workshop: Workshop, world: WorldModel, best: Tensor) -> Job:
