@@ -32,7 +32,13 @@ def test_careful_practice_is_shared_with_the_witness(tmp_path, careful, batch, s
     assert models.actor.net.head.weight.grad.isfinite().all()
 
 
-def test_a_better_world_model_allows_more_departure_and_less_noise():
-    recipe = Recipe(1, 1.0, zeal=0.0, boldness=0.05, least_noise=0.6, careful=True)
-    assert [recipe.written_noise(error) for error in (0.01, 0.12, 0.3)] == pytest.approx([0.6, 0.8, 1])
-    assert [recipe.departure(error) for error in (0.01, 0.2)] == pytest.approx([0.8, 0.2])
+def test_a_poor_world_model_calls_for_care_except_on_a_route():
+    free, routed = (Recipe(1, 1.0, zeal=0.0, boldness=0.05, charted=charted) for charted in (False, True))
+    assert [recipe.is_careful(error) for recipe in (free, routed) for error in (0.04, 0.2)] == [
+        False,
+        True,
+        False,
+        False,
+    ]
+    assert [free.restarts_at_beginnings(error) for error in (0.04, 0.2)] == [0, 0.25]
+    assert [free.departure(error) for error in (0.04, 0.2)] == pytest.approx([0.8, 0.2])

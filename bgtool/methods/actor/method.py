@@ -66,17 +66,15 @@ class ActorChains(Chained):
         models.actor.noise.copy_(cloning.noise())
 
         error, held_out_doubt = measuring.world_errors(models.world, models.witness, experience)
-        firsts, count = beginnings(experience), int(recipe.restarts_at_beginnings * len(best))
+        firsts, count = beginnings(experience), int(recipe.restarts_at_beginnings(error) * len(best))
         pool = torch.cat([best, repeated(firsts, torch.ones(len(firsts)), count)])
         departure = config.actor.departure or recipe.departure(error)
-        practice = PracticeLoss(models, workshop, pool, departure, recipe.careful)
+        practice = PracticeLoss(models, workshop, pool, departure, recipe.is_careful(error))
         workshop.train(workshop.job("actor", practice, config.actor, math.ceil(recipe.practice * config.actor.steps)))
         method = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
             held_out_error=error, held_out_doubt=held_out_doubt
         )
-        method = method._with_own_units(workshop)  # V was learned with all the noise, so its errors are measured so.
-        models.actor.noise.mul_(recipe.written_noise(error))
-        return method.tried(workshop)
+        return method._with_own_units(workshop).tried(workshop)
 
     @staticmethod
     def _fine_world_job(workshop: Workshop, world: WorldModel, best: Tensor) -> Job:

@@ -23,8 +23,7 @@ class Recipe:
     practice: float
     zeal: float  # how far the best rows are favoured, where no table tells them
     boldness: float  # the step error up to which the actor may depart in full
-    least_noise: float  # the share of the actor's noise that is written where the world model is exact
-    careful: bool  # whether practice guards against falls in every way. On a route, an actor would then stand still.
+    charted: bool
 
     @classmethod
     def of(cls, scales: Scales, dataset: Dataset) -> Self:
@@ -32,33 +31,24 @@ class Recipe:
         sparse = len(scales.reward_levels) > 0
         practice = constants.SPARSE_PRACTICE if sparse else 1.0
         if scales.charted:
-            return cls(
-                constants.CHARTED_CLONING,
-                practice,
-                zeal=0.0,
-                boldness=constants.BOLD_ERROR,
-                least_noise=1.0,
-                careful=False,
-            )
+            return cls(constants.CHARTED_CLONING, practice, zeal=0.0, boldness=constants.BOLD_ERROR, charted=True)
         if sparse:
-            return cls(1, practice, zeal=0.0, boldness=constants.SHOWN_ROUTE_ERROR, least_noise=1.0, careful=True)
+            return cls(1, practice, zeal=0.0, boldness=constants.SHOWN_ROUTE_ERROR, charted=False)
         zeal = unevenness(dataset)
-        boldness = (1 + constants.UNEVEN_BOLDNESS * zeal) * constants.BOLD_ERROR
-        return cls(1, practice, zeal, boldness, constants.LEAST_WRITTEN_NOISE, careful=True)
+        return cls(1, practice, zeal, (1 + constants.UNEVEN_BOLDNESS * zeal) * constants.BOLD_ERROR, charted=False)
 
-    @property
-    def restarts_at_beginnings(self) -> float:
+    def is_careful(self, step_error: float) -> bool:
+        """Beside a good world model the witness would only mislead. On a route, a careful actor would stand still."""
+        return not self.charted and step_error > constants.POOR_ERROR
+
+    def restarts_at_beginnings(self, step_error: float) -> float:
         """For each restart at one of the best rows. Every episode must get going, yet few rows show how."""
-        return constants.FIRSTS * (1 + self.zeal) * self.careful
+        return constants.FIRSTS * (1 + self.zeal if self.is_careful(step_error) else 2 * self.zeal)
 
     def best_rows(self, value: ValueFunction, experience: Experience, gamma: float) -> Tensor:
-        if value.scales.charted:
+        if self.charted:
             return favouring_progress(value, experience, gamma)
         return favouring_returns(value, experience, gamma, self.zeal)
-
-    def written_noise(self, step_error: float) -> float:
-        """Noise must cover what the world model gets wrong. Any more takes chains away from the gait that a DT has."""
-        return min(max(step_error / constants.NOISY_ERROR, self.least_noise), 1.0)
 
     def departure(self, step_error: float) -> float:
         return constants.MOST_DEPARTURE * self.boldness / max(step_error, self.boldness)
