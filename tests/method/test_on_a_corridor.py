@@ -88,7 +88,7 @@ def test_practice_moves_the_actor_towards_the_goal_as_far_as_it_may(runs):
 def test_an_actor_starts_at_resets_and_mid_episode(runs, folder):
     bgtool.expand(runs["actor"], "out.hdf5")
     sources = [episode["infos/source_row"][0] for episode in added_episodes("out.hdf5", ROWS)]
-    assert 0.3 < np.roll(ARRAYS["terminals"] | ARRAYS["timeouts"], 1)[sources].mean() < 0.7
+    assert 0.05 < np.roll(ARRAYS["terminals"] | ARRAYS["timeouts"], 1)[sources].mean() < 0.2
 
 
 @pytest.mark.parametrize("name", ["chain", "actor"])
