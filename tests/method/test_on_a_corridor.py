@@ -1,6 +1,7 @@
 """The whole method, gates on, in a world whose physics and best policy are known."""
 
 import contextlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,3 +113,10 @@ def test_unpredictable_physics_is_skipped_unless_rows_are_asked_for(folder, caps
     assert fitted["reasons"][0] in capsys.readouterr().err
     np.testing.assert_array_equal(load("out.hdf5")["actions"], ARRAYS["actions"])
     assert bgtool.expand(out="more.hdf5", rows=30, delta=np.inf)["added_rows"] == 30
+
+
+def test_an_actor_whose_steps_are_disputed_practises_again(runs, folder, monkeypatch):
+    monkeypatch.setattr("bgtool.methods.actor.constants.MOST_DISPUTES", -1)
+    again = bgtool.fit(Run.open(runs["actor"]).dataset().path, "again", config=merged(BRIEF, VARIANTS["actor"]))["run"]
+    once, twice = (Path(run, "log.jsonl").read_text().count('"actor"') for run in (runs["actor"], again))
+    assert twice == 2 * once > 0

@@ -40,5 +40,5 @@ def test_a_poor_world_model_calls_for_care_except_on_a_route():
         False,
         False,
     ]
-    assert [free.restarts_at_beginnings(error) for error in (0.04, 0.2)] == [0, 0.25]
+    assert [free.restarts_at_beginnings(careful) for careful in (False, True)] == [0, 0.25]
     assert [free.departure(error) for error in (0.04, 0.2)] == pytest.approx([0.8, 0.2])

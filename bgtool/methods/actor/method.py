@@ -1,5 +1,6 @@
 """Actions that are planned ten steps ahead need nearly exact physics. An actor corrects each step's error instead."""
 
+import copy
 import math
 from dataclasses import replace
 from typing import Self
@@ -66,15 +67,25 @@ class ActorChains(Chained):
         models.actor.noise.copy_(cloning.noise())
 
         error, held_out_doubt = measuring.world_errors(models.world, models.witness, experience)
-        firsts, count = beginnings(experience), int(recipe.restarts_at_beginnings(error) * len(best))
-        pool = torch.cat([best, repeated(firsts, torch.ones(len(firsts)), count)])
-        departure = config.actor.departure or recipe.departure(error)
-        practice = PracticeLoss(models, workshop, pool, departure, recipe.is_careful(error))
-        workshop.train(workshop.job("actor", practice, config.actor, math.ceil(recipe.practice * config.actor.steps)))
-        method = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
+        cloned = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
             held_out_error=error, held_out_doubt=held_out_doubt
         )
-        return method._with_own_units(workshop).tried(workshop)
+        careful = recipe.is_careful(error)
+        method = cloned._practised(workshop, recipe, best, careful)
+        # The witness's word against so many steps says that the actor has found the world model's errors.
+        if not (careful or recipe.charted) and method.calibration.disputed_steps > constants.MOST_DISPUTES:
+            return cloned._practised(workshop, recipe, best, careful=True)
+        return method
+
+    def _practised(self, workshop: Workshop, recipe: Recipe, best: Tensor, careful: bool) -> Self:
+        config, models = workshop.config.actor, copy.deepcopy(self.models)
+        firsts, count = beginnings(workshop.experience), int(recipe.restarts_at_beginnings(careful) * len(best))
+        pool = torch.cat([best, repeated(firsts, torch.ones(len(firsts)), count)])
+        departure = config.departure or recipe.departure(self.calibration.held_out_error)
+        practice = PracticeLoss(models, workshop, pool, departure, careful)
+        job = workshop.job("actor", practice, config, math.ceil(recipe.practice * config.steps))
+        workshop.train(replace(job, checkpoint=job.checkpoint.with_stem(job.checkpoint.stem + "-careful" * careful)))
+        return replace(self, models=models)._with_own_units(workshop).tried(workshop)
 
     @staticmethod
     def _fine_world_job(workshop: Workshop, world: WorldModel, best: Tensor) -> Job:

@@ -41,9 +41,9 @@ class Recipe:
         """Beside a good world model the witness would only mislead. On a route, a careful actor would stand still."""
         return not self.charted and step_error > constants.POOR_ERROR
 
-    def restarts_at_beginnings(self, step_error: float) -> float:
+    def restarts_at_beginnings(self, careful: bool) -> float:
         """For each restart at one of the best rows. Every episode must get going, yet few rows show how."""
-        return constants.FIRSTS * (1 + self.zeal if self.is_careful(step_error) else 2 * self.zeal)
+        return constants.FIRSTS * (1 + self.zeal if careful else 2 * self.zeal)
 
     def best_rows(self, value: ValueFunction, experience: Experience, gamma: float) -> Tensor:
         if self.charted:
