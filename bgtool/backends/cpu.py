@@ -22,9 +22,9 @@ def instruction_set() -> str:
     return str(chosen_path().name)
 
 
-def sampler_precision() -> torch.dtype:
-    """What the sampler's linear layers round their operands to. All else is float32."""
-    return torch.bfloat16 if chosen_path().bf16_sampler else torch.float32
+def fast_precision() -> torch.dtype:
+    """What the sampler's linear layers, and those of a DT's blocks in training, round their operands to."""
+    return torch.bfloat16 if chosen_path().has_bf16 else torch.float32
 
 
 def covers(module: nn.Module) -> bool:
@@ -131,10 +131,11 @@ def filter_branches(candidates: Candidates, gamma: float, delta: float) -> tuple
     return errors, best
 
 
-def dt_gradients(model: DecisionTransformer) -> Callable[[Context, Tensor, int], float]:
+def dt_gradients(model: DecisionTransformer, rounded: bool = False) -> Callable[[Context, Tensor, int], float]:
     """`model.loss(context, mask)` and its backward pass, as a function of (context, mask, seed).
 
     Each call reads the weights and `model.training` afresh, and overwrites every `.grad`. The seed decides the dropout.
+    With `rounded`, the blocks' linear layers multiply in `fast_precision()`.
     """
     _require_covered(model)
     path, layers, weights = chosen_path(), _dt_layers(model), list(model.parameters())
@@ -152,7 +153,8 @@ def dt_gradients(model: DecisionTransformer) -> Callable[[Context, Tensor, int],
         if not 0 <= rate <= 1:
             raise ValueError(f"dropout must be between 0 and 1, not {rate}")
         network, windows = _dt_addresses(model, layers), _context_addresses(context)
-        return float(path.dt_gradients(network, windows, mask.data_ptr(), rate, seed % 2**64, torch.get_num_threads()))
+        threads = torch.get_num_threads()
+        return float(path.dt_gradients(network, windows, mask.data_ptr(), rate, seed % 2**64, rounded, threads))
 
     return gradients
 

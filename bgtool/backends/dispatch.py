@@ -75,7 +75,7 @@ class Backends(Operations):
         self.used[operation] = "torch"
         return definition
 
-    def _covering(self, kernel: str, module: nn.Module, *arguments: Tensor) -> Callable[[], Any]:
+    def _covering(self, kernel: str, module: nn.Module, *arguments: object) -> Callable[[], Any]:
         return lambda: getattr(self._module, kernel)(module, *arguments) if self._module.covers(module) else None
 
     def sampler(self, denoiser: Denoiser, sigmas: Tensor) -> Sampler:
@@ -88,14 +88,14 @@ class Backends(Operations):
                 ("Triton (whole network)", self._covering("fused_sampler", denoiser, sigmas)),
                 ("Triton (Heun step)", lambda: self._module.step_sampler(denoiser, sigmas)),
             ],
-            lambda kernel: probes.check_sampler(denoiser, self.sampler_precision, definition, kernel),
+            lambda kernel: probes.check_sampler(denoiser, self.fast_precision, definition, kernel),
         )
 
     @property
-    def sampler_precision(self) -> torch.dtype:
+    def fast_precision(self) -> torch.dtype:
         if self.on_gpu:
             return torch.bfloat16 if self.gpu_fits_kernels else torch.float32
-        return self._module.sampler_precision()
+        return self._module.fast_precision()
 
     def filter(self) -> Filter:
         return self._choose(
@@ -166,7 +166,7 @@ class Backends(Operations):
             return loss.detach()
 
         def kernel() -> Gradients | None:
-            run = self._covering("dt_gradients", model)()
+            run = self._covering("dt_gradients", model, True)()
             return run and (lambda context, mask: torch.tensor(run(context, mask, int(torch.randint(2**62, ())))))
 
         definition: Gradients = by_autograd

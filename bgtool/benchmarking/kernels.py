@@ -55,7 +55,7 @@ def sampler_rows(config: Config, backends: Backends, watch: Stopwatch, scratch: 
     for parameter in denoiser.parameters():
         parameter.normal_(std=0.05)
     sigmas = noise_levels(config.branches.sampling_steps).to(device)
-    kernel, precision = backends.sampler(denoiser, sigmas), backends.sampler_precision
+    kernel, precision = backends.sampler(denoiser, sigmas), backends.fast_precision
     compiled_slope = torch.compile(slope, dynamic=False)
     per_token = sizes.depth * (16 * sizes.width**2 + 4 * sizes.horizon * sizes.width) + 4 * channels * sizes.width
     branch_seconds = (2 * len(sigmas) - 1) * sizes.horizon * per_token / watch.peak_flops(precision)

@@ -105,7 +105,7 @@ struct Sampler {
 // The kernels as compiled for one instruction set. The factories copy what they are given.
 struct Path {
     const char* name;
-    bool bf16_sampler;
+    bool has_bf16;
     Network<MlpWeights, 1> mlp;
     Network<DenoiserWeights, 3> denoiser;  // Of the scaled branches, the modulation and the position table.
     void (*soap_step)(const std::vector<SoapWeight>&, SoapRates, int threads);
@@ -113,7 +113,7 @@ struct Path {
     Sampler* (*sampler)(const SamplerWeights&);
     void (*filter)(const Candidates&, double gamma, float delta, float* errors, std::int64_t* best, int threads);
     double (*dt_gradients)(const DtWeights&, const DtContext&, const std::uint8_t* mask, double dropout,
-                           std::uint64_t seed, int threads);
+                           std::uint64_t seed, bool rounded, int threads);
     void (*dt_act)(const DtWeights&, const DtContext&, float* actions, int threads);
 };
 

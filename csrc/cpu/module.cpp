@@ -153,7 +153,7 @@ PYBIND11_MODULE(_cpu, module) {
 
     py::class_<Path>(module, "Path")
         .def_readonly("name", &Path::name)
-        .def_readonly("bf16_sampler", &Path::bf16_sampler)
+        .def_readonly("has_bf16", &Path::has_bf16)
         .def_readonly("mlp", &Path::mlp)
         .def_readonly("denoiser", &Path::denoiser)
         .def(
@@ -182,9 +182,9 @@ PYBIND11_MODULE(_cpu, module) {
         .def(
             "dt_gradients",
             [](const Path& path, const Dt& network, const Context& context, Address mask, double dropout,
-               std::uint64_t seed, int threads) {
+               std::uint64_t seed, bool rounded, int threads) {
                 return path.dt_gradients(dt_weights(network), dt_context(context), at<std::uint8_t>(mask), dropout,
-                                         seed, threads);
+                                         seed, rounded, threads);
             },
             WithoutGil())
         .def(

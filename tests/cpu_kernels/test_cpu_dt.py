@@ -53,6 +53,23 @@ def test_gradients_match_float64(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+def test_rounded_gradients_are_as_accurate_as_autocast(shape, threads):
+    model, context, mask = problem(*shape)
+    _, exact = autograd(in_float64(model), precise(context), mask)
+    with torch.autocast("cpu", torch.bfloat16, enabled=cpu.fast_precision() == torch.bfloat16):
+        loss = model.loss(context, mask)
+    theirs, results = torch.autograd.grad(loss, list(model.parameters())), []
+    for count in 1, 3:
+        threads(count)
+        cpu.dt_gradients(model, rounded=True)(context, mask, 0)
+        results.append(flat_gradient(model))
+    assert torch.equal(*results)
+    assert_as_accurate(results[0], *map(torch.nn.utils.parameters_to_vector, (theirs, exact)))
+    for (name, weight), expected in zip(model.named_parameters(), exact, strict=True):
+        assert (weight.grad - expected).norm() <= 0.1 * expected.norm(), name
+
+
+@pytest.mark.parametrize("shape", SHAPES)
 @torch.no_grad()
 def test_actions_match_float64(shape):
     model, context, _ = problem(*shape, dropout=0.3)

@@ -28,7 +28,7 @@ def test_matches_float64(sizes, steps):
     denoiser, modulation, noise = problem(*sizes)
     sigmas = noise_levels(steps)
     exact = heun_sample(in_float64(denoiser), sigmas.double(), modulation.double(), noise.double())
-    with torch.autocast("cpu", torch.bfloat16, enabled=cpu.sampler_precision() == torch.bfloat16):
+    with torch.autocast("cpu", torch.bfloat16, enabled=cpu.fast_precision() == torch.bfloat16):
         theirs = heun_sample(denoiser, sigmas, modulation, noise)
     assert_as_accurate(cpu.sampler(denoiser, sigmas)(modulation, noise), theirs, exact)
 

@@ -172,4 +172,4 @@ def test_before_ampere_all_is_torch_in_float32(pretend, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (7, 5))
     backends = Backends(CUDA)
     backends.filter()
-    assert backends.sampler_precision == torch.float32 and backends.used == {"filter": "torch"}
+    assert backends.fast_precision == torch.float32 and backends.used == {"filter": "torch"}

@@ -156,7 +156,7 @@ private:
                 tokens[feature] = fma(gate[feature], update[feature], tokens[feature]);
     }
 
-    const LaneLinear<SamplerOperands>& layer(Index block, Layer which) const {
+    const LaneLinear<FastOperands>& layer(Index block, Layer which) const {
         return layers_[1 + block * BLOCK_LAYERS + which];
     }
 
@@ -164,7 +164,7 @@ private:
         return tile.slots + (block * BLOCK_SLOTS + which) * width_;
     }
 
-    const Layers<LaneLinear<SamplerOperands>> layers_;
+    const Layers<LaneLinear<FastOperands>> layers_;
     const std::vector<float> sigmas_;
     const Index horizon_, heads_, width_, channels_, depth_, modulation_size_;
     const std::vector<float> position_, level_modulation_;

@@ -13,7 +13,7 @@ inline Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 inline Vec at_least(Vec value, Vec floor) { return _mm256_max_ps(floor, value); }
 inline Vec at_most(Vec value, Vec ceiling) { return _mm256_min_ps(ceiling, value); }
 
-using SamplerOperands = Fp32Operands;
+using FastOperands = Fp32Operands;
 
 #include "paths/body.h"
 

@@ -11,9 +11,10 @@ constexpr Index LANES = 16;
 
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 inline Vec fma(Bits a, Bits b, Vec c) { return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b); }
+inline Bits to_bf16(Vec first, Vec second) { return (Bits)_mm512_cvtne2ps_pbh(second, first); }
 
 #include "simd/bf16.h"
-using SamplerOperands = Bf16Operands;
+using FastOperands = Bf16Operands;
 
 #include "paths/body.h"
 

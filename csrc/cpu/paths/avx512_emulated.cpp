@@ -1,4 +1,4 @@
-// For tests on any CPU: avx512.cpp with its two intrinsics in software.
+// For tests on any CPU: avx512.cpp with its intrinsics in software.
 #include "paths/prelude.h"
 
 namespace bgtool::cpu::avx512_emulated {
@@ -14,9 +14,20 @@ inline Vec fma(Bits a, Bits b, Vec c) {
     return fma((Vec)(a << 16), (Vec)(b << 16), fma((Vec)(a & 0xffff0000), (Vec)(b & 0xffff0000), c));
 }
 
+// Ties go to even. A NaN is left alone, since the carry could turn it into zero.
+inline Bits to_bf16(Vec first, Vec second) {
+    Bits packed{};
+    for (Index half = 0; half < 2 * LANES; ++half) {
+        const float value = (half < LANES ? first : second)[half % LANES];
+        const auto bits = std::bit_cast<std::uint32_t>(value);
+        packed[half / 2] |= (value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits) >> 16 << half % 2 * 16;
+    }
+    return packed;
+}
+
 struct FlushDenormals {};
 #include "simd/bf16.h"
-using SamplerOperands = Bf16Operands;
+using FastOperands = Bf16Operands;
 
 #include "paths/body.h"
 

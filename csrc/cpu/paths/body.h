@@ -1,5 +1,5 @@
 // The kernels, included once inside each path's namespace after it has defined NAME, simd/types.h, `fma`,
-// `FlushDenormals` and `SamplerOperands`.
+// `FlushDenormals` and `FastOperands`.
 #include "simd/math.h"
 #include "simd/across.h"
 #include "simd/memory.h"
@@ -17,6 +17,7 @@
 #include "kernels/soap.h"
 
 #include "kernels/dt/rows.h"
+#include "kernels/dt/linear.h"
 #include "kernels/dt/dropout.h"
 #include "kernels/dt/attention.h"
 #include "kernels/dt/block.h"
@@ -45,7 +46,7 @@ void backward(const Weights& weights, Arguments... arguments) {
 
 constinit const Path path{
     NAME,
-    !std::is_same_v<SamplerOperands, Fp32Operands>,
+    !std::is_same_v<FastOperands, Fp32Operands>,
     {memory_size<LaneMlp>, forward<LaneMlp>, backward<LaneMlp>},
     {memory_size<LaneDenoiser>, forward<LaneDenoiser>, backward<LaneDenoiser>},
     soap_step,

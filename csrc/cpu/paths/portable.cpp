@@ -17,7 +17,7 @@ inline Vec fma(Vec a, Vec b, Vec c) {
 }
 
 struct FlushDenormals {};  // Standard C++ has no such switch.
-using SamplerOperands = Fp32Operands;
+using FastOperands = Fp32Operands;
 
 #include "paths/body.h"
 

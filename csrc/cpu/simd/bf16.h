@@ -1,4 +1,5 @@
 // Operands rounded to bfloat16, with two neighbouring inputs in each lane, as VDPBF16PS takes them.
+// The path defines `to_bf16(first, second)`: all their lanes in order, rounded to nearest.
 
 struct Bf16Operands {
     using Weight = std::uint32_t;
@@ -17,12 +18,35 @@ struct Bf16Operands {
         return packed;
     }
 
-private:
-    // To nearest, ties to even, in the high half. A NaN is left alone, since the carry could turn it into zero.
-    static Bits rounded(Vec value) {
-        const Bits bits = (Bits)value;
-        return value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits;
+    // For a sum along each row. Here and below, `packed` needs room for (rows + 1) × (vectors + 1) / 2.
+    static Grid<const Bits> along_rows(Rows source, Index rows, Index vectors, Bits* packed) {
+        Bits* next = packed;
+        for (Index row = 0; row < rows; ++row) {
+            const Vec* values = source[row];
+            for (Index at = 0; at + 1 < vectors; at += 2) *next++ = to_bf16(values[at], values[at + 1]);
+            if (vectors % 2) *next++ = to_bf16(values[vectors - 1], Vec{});
+        }
+        return {packed, (vectors + 1) / 2};
     }
 
-    static Bits pair(Vec low, Vec high) { return rounded(low) >> 16 | (rounded(high) & 0xffff0000); }
+    // For a sum over the rows.
+    static Grid<const Bits> across_rows(Rows source, Index rows, Index vectors, Bits* packed) {
+        const Grid<Bits> result{packed, vectors | 1};  // An odd step spreads a column over the cache's sets.
+        for (Index row = 0; row < rows; row += 2)
+            for (Index at = 0; at < vectors; ++at)
+                result[row / 2][at] = pair(source[row][at], row + 1 < rows ? source[row + 1][at] : Vec{});
+        return result;
+    }
+
+private:
+    using Halves = std::uint16_t __attribute__((vector_size(4 * LANES)));
+
+    template <std::size_t... HALF>
+    static Bits interleaved(Halves halves, std::index_sequence<HALF...>) {
+        return (Bits)__builtin_shufflevector(halves, halves, (HALF / 2 + HALF % 2 * LANES)...);
+    }
+
+    static Bits pair(Vec low, Vec high) {
+        return interleaved((Halves)to_bf16(low, high), std::make_index_sequence<2 * LANES>());
+    }
 };

@@ -55,3 +55,9 @@ private:
                 out(row, column) = sums[row][column] + extra(row, column);
     }
 };
+
+template <class Left, class Right>
+inline Product<Left, Right> product_of(Grid<const Left> left, Grid<const Right> right, Rows result,
+                                       Grid<const Vec> addend = NOTHING) {
+    return {left, right, result, addend};
+}

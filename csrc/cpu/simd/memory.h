@@ -1,4 +1,4 @@
-// Aligned storage and strided views of it.
+// Aligned storage.
 
 constexpr Index ceil_divide(Index count, Index size) { return (count + size - 1) / size; }
 constexpr Index vectors_for(Index floats) { return ceil_divide(floats, LANES); }
@@ -34,26 +34,7 @@ private:
     Index size_;
 };
 
-// A step of zero repeats a row or a column.
-template <class Element>
-struct Grid {
-    Element* data;
-    Index row_step, column_step = 1;
-
-    Element& operator()(Index row, Index column) const { return data[row * row_step + column * column_step]; }
-    Grid from(Index row, Index column) const { return {&(*this)(row, column), row_step, column_step}; }
-    Element* operator[](Index row) const { return data + row * row_step; }
-    Grid transposed() const { return {data, column_step, row_step}; }
-    operator Grid<const Element>() const
-        requires(!std::is_const_v<Element>)
-    {
-        return {data, row_step, column_step};
-    }
-};
-
-using Rows = Grid<Vec>;
-
-inline Grid<const float> scalars(Rows rows) { return {floats(rows.data), rows.row_step * LANES}; }
+inline Grid<const float> scalars(Rows rows) { return elements<Vec>(rows); }
 
 // An odd number of cache lines, so that a column's elements spread over all the sets of the cache.
 constexpr Index padded_row(Index vectors) {

@@ -18,8 +18,8 @@ inline double squared_error(Rows logits, const float* actions, const std::uint8_
 }
 
 inline double dt_gradients(const DtWeights& weights, const DtContext& context, const std::uint8_t* mask, double rate,
-                           std::uint64_t seed, int threads) {
-    const DtNetwork network(weights, true);
+                           std::uint64_t seed, bool rounded, int threads) {
+    const DtNetwork network(weights, {true, rounded});
     const Index all_steps = context.batch * context.steps, width = network.width(), actions = network.action_size();
     const double weight = 1 / double((all_steps - std::count(mask, mask + all_steps, 0)) * actions);
     const Index shard_size = ceil_divide(context.batch, MOST_SHARDS);
@@ -62,7 +62,7 @@ inline double dt_gradients(const DtWeights& weights, const DtContext& context, c
 }
 
 inline void dt_act(const DtWeights& weights, const DtContext& context, float* actions, int threads) {
-    const DtNetwork network(weights, false);
+    const DtNetwork network(weights, {});
     const Index size = network.action_size();
     share(context.batch, network.cost(context.steps), threads, [&](Tasks& tasks) {
         [[maybe_unused]] const FlushDenormals flush;

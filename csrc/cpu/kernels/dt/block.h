@@ -28,12 +28,16 @@ public:
     struct Memory : Inner {
         RowNorm::Memory attention_norm, mlp_norm;
         Attention attention;
+        Buffer<Bits> scratch;
+        Bits* packed;  // Null where the layers multiply in float32.
 
-        Memory(const Sizes& sizes, Index tokens)
+        Memory(const Sizes& sizes, Index tokens, bool rounded)
             : Inner(sizes, tokens),
               attention_norm(tokens, sizes.width.vectors()),
               mlp_norm(tokens, sizes.width.vectors()),
-              attention(sizes.heads, tokens) {}
+              attention(sizes.heads, tokens),
+              scratch(RowLinear::scratch_size(tokens, sizes.hidden.vectors() + 3 * sizes.heads.vectors()), UNSET),
+              packed(rounded ? static_cast<Bits*>(scratch) : nullptr) {}
     };
 
     CausalBlock(const TrainedLayer* layers, const Sizes& sizes, GradientPlan& plan)
@@ -51,17 +55,17 @@ public:
         const Rows residual = chosen.of(tokens), hidden = memory.hidden;
         const Index rows = chosen.count, vectors = sizes_.width.vectors(), hidden_vectors = sizes_.hidden.vectors();
         attention_norm_.forward(tokens, count, memory.attention_norm);
-        key_value_.forward(memory.attention_norm.output, memory.keys_values, count);
-        query_.forward(chosen.of(memory.attention_norm.output), memory.queries, rows);
+        key_value_.forward(memory.attention_norm.output, memory.keys_values, count, memory.packed);
+        query_.forward(chosen.of(memory.attention_norm.output), memory.queries, rows, memory.packed);
         memory.attention.forward(memory, chosen, dropout.split(IN_ATTENTION));
-        mix_.forward(memory.attended, update, rows);
+        mix_.forward(memory.attended, update, rows, memory.packed);
         dropout.split(AFTER_ATTENTION).apply(update, chosen, vectors, residual, residual);
 
         mlp_norm_.forward(residual, rows, memory.mlp_norm);
-        up_.forward(memory.mlp_norm.output, hidden, rows);
+        up_.forward(memory.mlp_norm.output, hidden, rows, memory.packed);
         for (Index row = 0; row < rows; ++row)
             for (Index at = 0; at < hidden_vectors; ++at) hidden[row][at] = at_least(hidden[row][at], Vec{});
-        down_.forward(hidden, update, rows);
+        down_.forward(hidden, update, rows, memory.packed);
         dropout.split(AFTER_MLP).apply(update, chosen, vectors, residual, residual);
     }
 
@@ -71,20 +75,21 @@ public:
         const Rows d_residual = chosen.of(d_tokens), hidden = memory.hidden, d_hidden = d.hidden;
         const Index rows = chosen.count, vectors = sizes_.width.vectors(), hidden_vectors = sizes_.hidden.vectors();
         dropout.split(AFTER_MLP).apply(d_residual, chosen, vectors, scratch);
-        down_.backward(hidden, scratch, d_hidden, rows, gradient);
+        down_.backward(hidden, scratch, d_hidden, rows, gradient, memory.packed);
         for (Index row = 0; row < rows; ++row)
             for (Index at = 0; at < hidden_vectors; ++at)
                 d_hidden[row][at] = (Vec)((Ints)d_hidden[row][at] & (hidden[row][at] > 0));
-        up_.backward(memory.mlp_norm.output, d_hidden, scratch, rows, gradient);
+        up_.backward(memory.mlp_norm.output, d_hidden, scratch, rows, gradient, memory.packed);
         mlp_norm_.backward(memory.mlp_norm, scratch, d_residual, rows, gradient);
 
         dropout.split(AFTER_ATTENTION).apply(d_residual, chosen, vectors, scratch);
-        mix_.backward(memory.attended, scratch, d.attended, rows, gradient);
+        mix_.backward(memory.attended, scratch, d.attended, rows, gradient, memory.packed);
         clear_rows(d.keys_values, count, sizes_.keys_values().vectors());
         memory.attention.backward(memory, d, chosen, dropout.split(IN_ATTENTION));
         const Rows normed = memory.attention_norm.output;
-        key_value_.backward(normed, d.keys_values, scratch, count, gradient);
-        query_.backward(chosen.of(normed), d.queries, chosen.of(scratch), rows, gradient, chosen.of(scratch));
+        key_value_.backward(normed, d.keys_values, scratch, count, gradient, memory.packed);
+        query_.backward(chosen.of(normed), d.queries, chosen.of(scratch), rows, gradient, memory.packed,
+                        chosen.of(scratch));
         attention_norm_.backward(memory.attention_norm, scratch, d_tokens, count, gradient);
     }
 

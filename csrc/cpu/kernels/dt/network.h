@@ -34,13 +34,13 @@ public:
               d_inner(of.sizes_, of.plan_.wanted ? KINDS * steps : 0),
               gradient(of.gradient_size()) {
             for (Index kind = 0; kind < KINDS; ++kind) inputs.emplace_back(steps, vectors_for(of.input_size(kind)));
-            while (blocks.size() < of.blocks_.size()) blocks.emplace_back(of.sizes_, KINDS * steps);
+            while (blocks.size() < of.blocks_.size()) blocks.emplace_back(of.sizes_, KINDS * steps, of.plan_.rounded);
         }
     };
 
-    DtNetwork(const DtWeights& weights, bool training)
+    DtNetwork(const DtWeights& weights, GradientPlan plan)
         : weights_(weights),
-          plan_{training},
+          plan_(plan),
           sizes_(weights.layers[EMBED_NORM].outputs, weights.heads),
           vectors_(sizes_.width.vectors()),
           embed_norm_(weights.layers[EMBED_NORM], plan_),

@@ -32,100 +32,11 @@ struct Layout {
 
 // Hands out the parts of the flat gradient.
 struct GradientPlan {
-    bool wanted;
+    bool wanted = false;
+    bool rounded = false;  // Whether layers may multiply in FastOperands.
     Index size = 0;
 
     Index reserve(Index vectors) { return std::exchange(size, size + vectors); }
-};
-
-// A matrix stored as strips of TILE_COLUMNS, which a product then reads as one stream that the core can prefetch.
-struct Panels {
-    Index rows, vectors;
-
-    Index size() const { return rows * ceil_divide(vectors, TILE_COLUMNS) * TILE_COLUMNS; }
-    Index place(Index row, Index column) const {
-        return (column - column % TILE_COLUMNS) * rows + row * TILE_COLUMNS + column % TILE_COLUMNS;
-    }
-
-    // Calls work(panel, its first column, its number of columns).
-    template <class Work>
-    void for_each(Vec* data, Work work) const {
-        for (Index column = 0; column < vectors; column += TILE_COLUMNS)
-            work(Rows{data + place(0, column), TILE_COLUMNS}, column, std::min(TILE_COLUMNS, vectors - column));
-    }
-};
-
-class RowLinear {
-public:
-    // The layer that gives the source's outputs from number `first` on.
-    RowLinear(const TrainedLayer& source, Layout in, Layout out, GradientPlan& plan, Index first = 0)
-        : source_(source),
-          in_(in),
-          out_(out),
-          first_(first),
-          by_input_{in.span(), out.vectors()},
-          by_output_{out.span(), in.vectors()},
-          transposed_(by_input_.size()),
-          weight_(plan.wanted ? by_output_.size() : 0),
-          bias_(out.vectors()),
-          weight_at_(plan.reserve(by_output_.size())),
-          bias_at_(plan.reserve(out.vectors())) {
-        out.spread(source.bias + first, bias_);
-        const Buffer<Vec> row(in.vectors());
-        for (Index output = 0; output < out.size(); ++output) {
-            in.spread(source.weight + (first + output) * in.size(), row);
-            const Index place = out.place(output);
-            float* column = floats(transposed_ + by_input_.place(0, place / LANES)) + place % LANES;
-            for (Index input = 0; input < by_input_.rows; ++input)
-                column[input * TILE_COLUMNS * LANES] = floats(row)[input];
-            if (plan.wanted)
-                for (Index at = 0; at < row.size(); ++at) weight_[by_output_.place(place, at)] = row[at];
-        }
-    }
-
-    void forward(Rows input, Rows output, Index rows) const {
-        multiply(input, by_input_, transposed_, output, {bias_, 0}, rows);
-    }
-
-    void add_gradient(Rows input, Rows d_output, Index rows, Vec* gradient) const {
-        by_output_.for_each(gradient + weight_at_, [&](Rows panel, Index column, Index columns) {
-            Product<float, Vec>{scalars(d_output).transposed(), input.from(0, column), panel, panel}.compute(
-                by_output_.rows, columns, rows);
-        });
-        for (Index at = 0; at < bias_.size(); ++at)
-            gradient[bias_at_ + at] += sum_of(rows, [=](Index row) { return d_output[row][at]; });
-    }
-
-    void backward(Rows input, Rows d_output, Rows d_input, Index rows, Vec* gradient,
-                  Grid<const Vec> addend = NOTHING) const {
-        multiply(d_output, by_output_, weight_, d_input, addend, rows);
-        add_gradient(input, d_output, rows, gradient);
-    }
-
-    void write_gradient(const Vec* gradient) const {
-        out_.gather(gradient + bias_at_, source_.bias_gradient + first_);
-        const Buffer<Vec> row(in_.vectors());
-        for (Index output = 0; output < out_.size(); ++output) {
-            const Index place = out_.place(output);
-            for (Index at = 0; at < row.size(); ++at) row[at] = gradient[weight_at_ + by_output_.place(place, at)];
-            in_.gather(row, source_.weight_gradient + (first_ + output) * in_.size());
-        }
-    }
-
-private:
-    static void multiply(Rows left, Panels panels, Vec* right, Rows result, Grid<const Vec> addend, Index rows) {
-        panels.for_each(right, [&](Rows panel, Index column, Index columns) {
-            Product<float, Vec>{scalars(left), panel, result.from(0, column), addend.from(0, column)}.compute(
-                rows, columns, panels.rows);
-        });
-    }
-
-    TrainedLayer source_;
-    Layout in_, out_;
-    Index first_;
-    Panels by_input_, by_output_;
-    Buffer<Vec> transposed_, weight_, bias_;
-    Index weight_at_, bias_at_;
 };
 
 class RowNorm {
