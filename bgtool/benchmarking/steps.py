@@ -54,9 +54,11 @@ def _soap_step(model: nn.Module, loss: Step, backends: Backends, compiled: bool)
 def dt_step(config: Config, backends: Backends, compiled: bool = False) -> Step:
     sizes, data = config.dt.model_copy(update={"batch": DT_BATCH}), DtData(walker_like(DT_ROWS), backends.device)
     policy = new_policy(data, sizes, 0.01, DT_LIMIT, config.seed)
-    if compiled:  # With the autocast that bgtool's own step has on a GPU.
-        autocast = torch.autocast("cuda", torch.bfloat16, enabled=backends.gpu_fits_kernels, cache_enabled=False)
-        policy.model.loss = autocast(torch.compile(policy.model.loss, dynamic=False))  # type: ignore[method-assign]
+    if not backends.kernels:  # At the precision of bgtool's own step.
+        rounds = backends.fast_precision == torch.bfloat16
+        autocast = torch.autocast(backends.device.type, torch.bfloat16, enabled=rounds, cache_enabled=False)
+        loss = torch.compile(policy.model.loss, dynamic=False) if compiled else policy.model.loss
+        policy.model.loss = autocast(loss)  # type: ignore[method-assign]
     return dt_job("DT", policy, data, backends.dt_gradients(policy.model), sizes, config.seed, Path()).step
 
 
@@ -88,5 +90,5 @@ def dt_rows(config: Config, backends: Backends, watch: Stopwatch, scratch: Path)
     forward = (
         tokens * (sizes.depth - 2 / 3) * (20 * width**2 + 2 * tokens * width) + sizes.depth * tokens * 4 * width**2
     )
-    limit = 3 * forward * DT_BATCH / watch.peak_flops(torch.bfloat16 if backends.gpu_fits_kernels else torch.float32)
+    limit = 3 * forward * DT_BATCH / watch.peak_flops(backends.fast_precision)
     return [row(f"DT training step, batch {DT_BATCH}", "steps/s", 1, seconds, limit)]

@@ -4,7 +4,9 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 200
@@ -36,7 +38,10 @@ class Stopwatch:
     def peak_flops(self, dtype: torch.dtype) -> float:
         size = 8192 if self.device.type == "cuda" else 1536
         left, right, out = torch.randn(3, size, size, device=self.device).to(dtype)
-        return 2 * size**3 / min(self.once(lambda: torch.mm(left, right, out=out)) for _ in range(8))
+        products: list[Callable[[], object]] = [partial(torch.mm, left, right, out=out)]
+        if left.is_cpu and dtype == torch.float32:  # torch's MKL leaves AVX-512 unused on AMD's cores.
+            products.append(partial(np.matmul, left.numpy(), right.numpy(), out=out.numpy()))
+        return 2 * size**3 / min(self.once(product) for product in products for _ in range(8))
 
     def peak_bytes(self) -> float:
         """Bytes read a second, from more memory than the caches hold."""
