@@ -59,6 +59,10 @@ class ValueConfig(Network):
     scout_length: Size = 50
 
 
+class FineWorldConfig(Network):
+    norm: bool = True
+
+
 class DenoiserConfig(Transformer):
     history: Size = 10  # K
     horizon: Size = 10  # H
@@ -118,7 +122,7 @@ class Config(Section):
     value: ValueConfig
     denoiser: DenoiserConfig
     world: Network
-    fine_world: Network
+    fine_world: FineWorldConfig
     actor: ActorConfig
     branches: BranchConfig
     dt: DtConfig
@@ -152,7 +156,7 @@ PRESETS: dict[str, Settings] = {
         "value": _network(128, 3, 3000, 1024, 3e-3, refit_steps=500, scouts=400),
         "denoiser": _network(64, 2, 500, 128, 3e-3, heads=4),
         "world": _network(96, 2, 2500, 512, 5e-3),
-        "fine_world": _network(192, 3, 4000, 512, 4e-3),
+        "fine_world": _network(144, 5, 4000, 512, 8e-3),
         "actor": _network(64, 2, 1500, 128, 2e-3, cloning_steps=1000),
         "branches": {"unique_rows": 240_000},
         "dt": _network(64, 2, 8000, 64, 3e-3, heads=1),

@@ -65,7 +65,8 @@ class Chained(Method):
         unique, opening = min(branches.unique_rows, rows), math.ceil(limit / shared.OPENINGS_PER_LIMIT)
         wanted = self.wants_openings(dataset) and prefix + length == limit
         room = min(branches.openings * unique * opening, unique / 2) * wanted
-        if dataset.terminals.any():  # No chain idles on a goal, so more and shorter openings show the setting off.
+        # No chain idles on a goal that ends it, so more and shorter openings show the setting off.
+        if self.models.scales.charted and dataset.terminals.any():
             opening = min(opening, shared.OPENING_BRANCHES * self.models.scales.horizon)
         opening_rows = int(room / opening) * opening
         orders = Order("chains", length, unique - opening_rows), Order("openings", opening, opening_rows)

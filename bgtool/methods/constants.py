@@ -3,6 +3,7 @@
 # Fitting
 HORIZONS_PER_EPISODE = 4  # γ = 1 - 4 / limit
 CHARTED_VALUE_STEPS = 1 / 5  # With a table of places, V's network has little left to learn.
+MEMORY_EPOCHS, FASTEST_DECAY = 10, 0.01  # Weights fade over so many passes of the data, and by at most this in a step.
 PROBE_CHAINS = 64
 FAR_SCOUTS_PER_LIMIT = 3
 TRIAL_CHAINS, FEWEST_SURVIVORS = 32, 0.25

@@ -21,6 +21,7 @@ from bgtool.models.scales import Scales
 from bgtool.models.world import WorldModel
 from bgtool.randomness import seeded
 from bgtool.training.experience import Experience, evenly
+from bgtool.training.places import spread_over_places
 
 SEGMENTS = 4000
 SAMPLED_SEGMENTS = 256
@@ -38,9 +39,10 @@ def _held_out(experience: Experience, horizon: int, most: int = SEGMENTS) -> Ten
 
 def support(scales: Scales, experience: Experience, count: int, operations: Operations) -> tuple[Tensor, float, float]:
     """Recorded states in units of a branch's reach, and how near held-out ones lie: in all columns, and in the slow."""
+    chosen = spread_over_places(scales, experience, experience.rows(held_out=False), count)
     anchors, probes = (
-        scales.in_reaches(experience.steps.states[evenly(experience.rows(held_out=held_out), most)])
-        for held_out, most in ((False, count), (True, 5 * SEGMENTS))
+        scales.in_reaches(experience.steps.states[rows])
+        for rows in (chosen, evenly(experience.rows(held_out=True), 5 * SEGMENTS))
     )
 
     def radius(columns: Tensor | slice) -> float:

@@ -14,14 +14,14 @@ from bgtool.data.reward_function import RewardFunction
 from bgtool.errors import BgtoolError
 from bgtool.expansion.endings import with_natural_ends
 from bgtool.methods import measuring
-from bgtool.methods.constants import CHARTED_VALUE_STEPS, HORIZONS_PER_EPISODE
+from bgtool.methods.constants import CHARTED_VALUE_STEPS, FASTEST_DECAY, HORIZONS_PER_EPISODE, MEMORY_EPOCHS
 from bgtool.models.generator import Generator, new_worlds
 from bgtool.models.value import ValueFunction
 from bgtool.models.world import WorldModel
 from bgtool.runs.checkpoints import checkpoint_name
 from bgtool.training.denoiser_loss import DenoiserLoss
 from bgtool.training.experience import Experience
-from bgtool.training.loop import Job, descend, train
+from bgtool.training.loop import Job, descend, train, with_weight_decay
 from bgtool.training.places import with_places
 from bgtool.training.statistics import measure_scales
 from bgtool.training.value_loss import Source, ValueLoss
@@ -92,7 +92,12 @@ class Workshop:
     def world_job(
         self, name: str, model: WorldModel, config: Network, focus: Focus | None = None, steps: int = 0
     ) -> Job:
-        return self.job(name, WorldLoss(model, self.experience, config.batch, focus), config, steps)
+        job = self.job(name, WorldLoss(model, self.experience, config.batch, focus), config, steps)
+        if not model.dynamics.norm:  # Only with a norm do smaller weights leave the function as rich.
+            return job
+        weights = [weight for weight in model.dynamics.parameters() if weight.ndim == 2]
+        rate = min(config.batch / (MEMORY_EPOCHS * len(self.experience.dataset)), FASTEST_DECAY)
+        return with_weight_decay(job, weights, rate)
 
     def job(self, name: str, loss: nn.Module, config: Network, steps: int = 0) -> Job:
         """Trains `loss.model` on what `loss()` gives."""

@@ -21,5 +21,8 @@ class Actor(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         """The mean action, before noise and clipping."""
+        return self.as_actions(self.net(self.scales.features(states)))
+
+    def as_actions(self, outputs: Tensor) -> Tensor:
         low, high = self.scales.action_low, self.scales.action_high
-        return (high + low + OVERREACH * (high - low) * self.net(self.scales.features(states)).tanh()) / 2
+        return (high + low + OVERREACH * (high - low) * outputs.tanh()) / 2

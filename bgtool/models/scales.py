@@ -62,6 +62,10 @@ class Scales(nn.Module):
         """States in units of how far each column moves over a branch, which makes distances meaningful."""
         return (states - self.state_mean) / self.change_std[-1]
 
+    def blur(self) -> Tensor:
+        """A unit for misreading each column. A position's deviation spans the map, so a branch's reach caps it."""
+        return torch.minimum(self.state_std, 2 * self.change_std[-1]) * self.moving
+
     def as_level(self, returns: Tensor) -> Tensor:
         """Returns in the units of V's output."""
         return ((returns - self.return_base) / self.return_unit).asinh()

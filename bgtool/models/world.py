@@ -16,12 +16,12 @@ class WorldModel(nn.Module):
 
     linear: Tensor
 
-    def __init__(self, scales: Scales, width: int, depth: int) -> None:
+    def __init__(self, scales: Scales, width: int, depth: int, norm: bool = False) -> None:
         super().__init__()
         self.scales = scales
         inputs = scales.feature_size + scales.action_size
         self.register_buffer("linear", torch.zeros(inputs, scales.state_size))
-        self.dynamics = Mlp(inputs, scales.state_size, width, depth, scales.waves)
+        self.dynamics = Mlp(inputs, scales.state_size, width, depth, scales.waves, norm)
         self.outcomes = Mlp(inputs, 3, OUTCOME_WIDTH, 2, scales.waves)
         nn.init.zeros_(self.dynamics.head.weight)
         nn.init.zeros_(self.dynamics.head.bias)

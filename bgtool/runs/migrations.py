@@ -4,11 +4,13 @@ import math
 
 from torch import Tensor
 
-from bgtool.config import Settings
+from bgtool.config import Settings, merged
 from bgtool.runs.store import Record
 
 
 def current_run(manifest: Record, settings: Settings) -> tuple[Record, Settings]:
+    if manifest["format_version"] < 5:
+        settings = merged(settings, {"fine_world": {"norm": False}})
     if manifest["format_version"] >= 3:
         return manifest, settings
     # The stored label could disagree with what was trained.

@@ -18,6 +18,7 @@ ROWS_PER_ODDS = 60  # The more rows there are, the more of them can be spared.
 EVEN_SPREAD, MIXED_SPREAD = 0.5, 0.9
 GOOD_PACE, PACE_BLUR = 0.55, 0.07  # Standing still is 0, and the table's own pace 1.
 ANY_ROW, LEAST_WAITING = 1e-3, 1e-6
+BEST_SHARE = 0.3  # of the rows
 
 
 def unevenness(dataset: Dataset) -> float:
@@ -55,3 +56,9 @@ def favouring_progress(value: ValueFunction, experience: Experience, gamma: floa
         waiting = (1 - gamma**scales.horizon) * (here - scales.return_base)
         paces.append(1 + (there - here) / waiting.clamp_min(LEAST_WAITING * scales.return_unit))
     return repeated(rows, ((torch.cat(paces) - GOOD_PACE) / PACE_BLUR).sigmoid() + ANY_ROW, JUDGED_ROWS)
+
+
+def in_best_episodes(dataset: Dataset) -> np.ndarray:
+    """For each row, whether its episode is among those that earn the most."""
+    returns, lengths = dataset.episode_returns, dataset.episode_lengths
+    return np.repeat(returns >= np.quantile(returns, 1 - BEST_SHARE, weights=lengths, method="inverted_cdf"), lengths)

@@ -49,6 +49,11 @@ class Experience:
             wanted = part  # A tiny dataset can spare no rows.
         return torch.from_numpy(_places(wanted)).to(self.device)
 
+    def early(self, rows: Tensor, steps: int) -> Tensor:
+        """Those of the rows that come within so many steps of a reset, or all of them if none does."""
+        soon = rows[self.behind[rows] < steps]
+        return soon if len(soon) else rows
+
     def window(self, rows: Tensor, first: int, last: int) -> Steps:
         """Steps `first` to `last` relative to each row. Beyond its unbroken run, the run's end row repeats."""
         offsets = torch.arange(first, last + 1, device=self.device)

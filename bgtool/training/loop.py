@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -60,6 +60,17 @@ def descend(optimizer: Optimizer, loss: Tensor) -> Tensor:
     loss.backward()
     optimizer.step()
     return loss.detach()
+
+
+def with_weight_decay(job: Job, weights: list[Tensor], rate: float) -> Job:
+    """These weights shrink by `rate` at each step of the highest learning rate, and in proportion at the others."""
+
+    def step() -> Tensor:
+        with torch.no_grad():
+            torch._foreach_mul_(weights, 1 - rate / job.learning_rate * job.optimizer.learning_rate)
+        return job.step()
+
+    return replace(job, step=step)
 
 
 def train(jobs: Sequence[Job], device: torch.device) -> None:

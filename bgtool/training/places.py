@@ -64,6 +64,16 @@ def regions(scales: Scales, states: Tensor, most: int) -> Tensor:
     return _cells(_positions(scales, states), most)[0]
 
 
+def spread_over_places(scales: Scales, experience: Experience, rows: Tensor, count: int) -> Tensor:
+    """At most `count` of the rows, as equally from every place as its rows allow."""
+    if not scales.waves or len(rows) <= count:
+        return evenly(rows, count)
+    rows = evenly(rows, min(len(rows) - 1, max(SEGMENTS, count)))  # This also mixes their order.
+    cells, order = regions(scales, experience.steps.states[rows], MOST_PLACES).sort(stable=True)
+    turns = torch.arange(len(cells)) - torch.searchsorted(cells, cells)
+    return rows[order[turns.argsort(stable=True)[:count]].sort().values.to(rows.device)]
+
+
 def _positions(scales: Scales, states: Tensor) -> Tensor:
     return scales.in_reaches(states)[..., scales.slow_columns[:MOST_AXES]].cpu().double()
 

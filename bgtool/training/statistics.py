@@ -104,8 +104,9 @@ def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales
     changes = (experience.window(rows, lag, lag).states[:, 0] - states for lag in range(1, horizon + 1))
     change_std = torch.stack([change.square().mean(0).sqrt() for change in changes])
     change_std = torch.where(moving & (change_std > 0), change_std, state_std)
-    pace = change_std[-1] / state_std
-    is_slow = (pace < SLOW_SHARE) & (pace <= SLOWEST_MULTIPLE * pace.min())
+    paces = change_std[[0, -1]] / state_std  # A tilt that wobbles gets no farther in a branch than in a step.
+    pace = paces[-1]
+    is_slow = (pace < SLOW_SHARE) & (paces <= SLOWEST_MULTIPLE * paces[:, pace.argmin(), None]).all(0)
     slow = pace.argsort(stable=True)[: min(int(is_slow.sum()), MOST_SLOW_COLUMNS)]
     base, gains = _against_usual_reward(experience, rewards, gamma)
     reward_range = torch.stack(steps.rewards.aminmax())

@@ -16,6 +16,7 @@ from bgtool import BgtoolError
 from bgtool.expansion import blocks
 from bgtool.files import exclusive
 from bgtool.runs import store
+from bgtool.runs.run import Run
 from bgtool.training import loop
 from bgtool.training.world_loss import WorldLoss
 
@@ -177,6 +178,15 @@ def test_a_run_and_a_policy_of_each_format_open(folder, version):
     assert bgtool.expand(stored / "run", "out.hdf5", rows=100)["added_rows"] == 100
     assert Path(bgtool.report(stored / "run", data="out.hdf5", policy=stored / "policy")["report"]).exists()
     assert bgtool.evaluate(stored / "policy", episode_limit=5)["env"] == "maze2d-umaze"
+
+
+def test_a_fine_world_model_has_norms_from_format_5_on(folder):
+    shutil.copytree(SAMPLES / "format-5", "copy")
+    assert Run.open("copy/run").fitted(torch.device("cpu")).models.world.dynamics.norm
+    manifest, settings = Path("copy/run/run.json"), Path("copy/run/config.toml")
+    manifest.write_text(manifest.read_text().replace('"format_version": 5', '"format_version": 4'))
+    settings.write_text(settings.read_text().replace("norm = true", ""))
+    assert not Run.open("copy/run").fitted(torch.device("cpu")).models.world.dynamics.norm
 
 
 def test_a_newer_or_damaged_run_is_refused(folder):

@@ -11,7 +11,7 @@ from bgtool.expansion.starts import across_places, anywhere
 from bgtool.models.value import ValueFunction
 from bgtool.training.advantages import favouring_progress, favouring_returns, unevenness
 from bgtool.training.experience import Experience
-from bgtool.training.places import with_places
+from bgtool.training.places import spread_over_places, with_places
 from bgtool.training.statistics import measure_scales
 
 GAMMA, CPU = 0.99, torch.device("cpu")
@@ -87,6 +87,14 @@ def test_the_rows_to_copy_head_for_the_goal_from_all_along_the_route(solved):
     rows = favouring_progress(value, experience, GAMMA)
     assert (experience.steps.actions[rows] > 0).float().mean() > 0.9
     assert 0.3 < (experience.steps.states[rows, 0] < GAP / 2).float().mean() < 0.7
+
+
+def test_anchors_cover_a_route_whose_rows_crowd_into_one_place(solved):
+    experience, value = solved
+    rows, states = experience.rows(), experience.steps.states
+    crowd = rows[(states[rows, 0] < GAP / 2) & (states[rows, 1] < 0.5)]
+    chosen = spread_over_places(value.scales, experience, torch.cat([rows, crowd.repeat(300)]), 500)
+    assert len(chosen) == 500 and torch.isin(chosen, crowd).float().mean() < 0.1
 
 
 def test_zeal_favours_the_rows_with_the_higher_returns(solved):

@@ -1,5 +1,6 @@
-"""An actor's practice."""
+"""An actor's cloning and practice, and where its chains start."""
 
+import numpy as np
 import pytest
 import torch
 from toys import corridor
@@ -7,6 +8,8 @@ from toys import corridor
 from bgtool.backends.dispatch import Backends
 from bgtool.config import resolve
 from bgtool.data.read import read_dataset
+from bgtool.methods import constants
+from bgtool.methods.actor.cloning import BestEpisodesLoss, cloning_job
 from bgtool.methods.actor.method import ActorChains
 from bgtool.methods.actor.practice import PracticeLoss
 from bgtool.methods.actor.recipe import Recipe
@@ -42,3 +45,56 @@ def test_a_poor_world_model_calls_for_care_except_on_a_route():
     ]
     assert [free.restarts_at_beginnings(careful) for careful in (False, True)] == [0, 0.25]
     assert [free.departure(error) for error in (0.04, 0.2)] == pytest.approx([0.8, 0.2])
+
+
+def two_ways(folder, **settings):
+    """One episode in three pushes right and is paid well. The others push left, from the same states."""
+    random, good = np.random.default_rng(0), np.repeat(np.arange(30) % 3 == 0, 50)
+    arrays = {
+        "observations": random.normal(size=(len(good), 2)),
+        "actions": np.where(good, 0.8, -0.8)[:, None] + random.uniform(-0.2, 0.2, (len(good), 1)),
+        "rewards": good + random.uniform(1, 1.1, len(good)),
+        "terminals": np.arange(len(good)) % 50 == 49,
+    }
+    config = resolve({"preset": "smoke"}, settings)
+    workshop = Workshop(read_dataset(arrays), config, 50, folder, folder / "log", Backends(torch.device("cpu")), None)
+    return workshop, ActorChains.networks(workshop.scales, config)
+
+
+def test_a_clone_of_the_best_episodes_does_not_average_them_with_the_rest(tmp_path):
+    workshop, models = two_ways(tmp_path, actor={"cloning_steps": 200})
+    loss = BestEpisodesLoss(models.actor, workshop.experience, workshop.experience.rows(), 64, seed=0)
+    workshop.train(cloning_job(workshop, "clone", loss))
+    loss.finish()
+    assert models.actor(workshop.experience.steps.states).mean().item() == pytest.approx(0.8, abs=0.05)
+    assert models.actor.noise.item() < 0.2
+
+
+def test_held_practice_pays_for_departing_at_the_start(tmp_path):
+    workshop, models = two_ways(tmp_path)
+    practices = [PracticeLoss(models, workshop, workshop.experience.rows(), 0.5, True, held) for held in (False, True)]
+    models.actor.net.head.bias.data += 3
+    free, held = (torch.manual_seed(0) and practice().item() for practice in practices)
+    assert held > free + 0.3
+
+
+def test_few_rows_that_show_no_failure_keep_the_actor_near_all_of_them():
+    recipe = Recipe(1, 1.0, zeal=0.0, boldness=0.05, charted=False, unwarned=True)
+    assert recipe.is_careful(0.01) and not recipe.follows_best_episodes(0.2)
+    assert [recipe.departure(error) for error in (0.04, 0.2)] == pytest.approx([0.4, 0.2])
+
+
+@pytest.mark.parametrize("many", [False, True])
+def test_chains_set_off_as_the_recordings_do_where_those_are_many(tmp_path, monkeypatch, many):
+    monkeypatch.setattr(constants, "FEW_ROWS", 1000 if many else 2000)
+    workshop, models = two_ways(tmp_path)
+    method = ActorChains(models, workshop.anchors, workshop.calibration)
+    assert ((method.starts(workshop.experience) % 50 == 0).float().mean() >= 0.5) == many
+    assert len(method.plan(workshop.experience, workshop.config).orders) == 1 + many
+
+
+def test_a_fine_world_models_weights_fade_on_few_rows(tmp_path):
+    workshop, models = two_ways(tmp_path, fine_world={"learning_rate": 1e-9})
+    before = models.world.dynamics.hidden[0].weight.norm().item()
+    workshop.train(workshop.world_job("fine world", models.world, workshop.config.fine_world))
+    assert 0.85 < models.world.dynamics.hidden[0].weight.norm().item() / before < 0.95

@@ -21,6 +21,12 @@ def test_only_the_slowest_columns_are_slow_even_if_they_dither(folder):
     assert scales_of(position + 0.1 * np.sin(time), position, np.sin(time / 3)).slow_columns.tolist() == [1]
 
 
+def test_a_tilt_that_wobbles_is_not_slow_however_wide_its_range(folder):
+    time = np.arange(5000)
+    tilt = (time > 2500) + 0.02 * np.random.default_rng(0).normal(size=len(time))
+    assert scales_of(tilt, np.sin(time / 200)).slow_columns.tolist() == [1]
+
+
 def test_generated_states_keep_cosines_and_quaternions_at_unit_length(folder):
     walk = np.random.default_rng(0).normal(size=(5000, 6)).cumsum(0)
     quaternion = walk[:, 2:] / np.linalg.norm(walk[:, 2:], axis=1, keepdims=True)

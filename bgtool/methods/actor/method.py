@@ -19,7 +19,7 @@ from bgtool.expansion.starts import across_places, anywhere, beginnings, stagger
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
 from bgtool.methods.actor import constants
-from bgtool.methods.actor.cloning import CloningLoss, cloning_job
+from bgtool.methods.actor.cloning import BestEpisodesLoss, CloningLoss, cloning_job
 from bgtool.methods.actor.practice import PracticeLoss
 from bgtool.methods.actor.recipe import Recipe, actor_width
 from bgtool.methods.chained import Chained
@@ -32,6 +32,11 @@ from bgtool.models.world import WorldModel
 from bgtool.randomness import normal, repeated, seeded
 from bgtool.training.experience import Experience, evenly
 from bgtool.training.loop import Job
+
+
+def _variant(job: Job, name: str, applies: bool) -> Job:
+    """Another form of a job needs a checkpoint of its own."""
+    return replace(job, checkpoint=job.checkpoint.with_stem(f"{job.checkpoint.stem}-{name}")) if applies else job
 
 
 class ActorChains(Chained):
@@ -47,7 +52,7 @@ class ActorChains(Chained):
         with seeded(config.seed, "actor"):
             actor = Actor(scales, actor_width(scales, config.actor.width), config.actor.depth)
         with seeded(config.seed, "fine world"):
-            world = WorldModel(scales, config.fine_world.width, config.fine_world.depth)
+            world = WorldModel(scales, config.fine_world.width, config.fine_world.depth, config.fine_world.norm)
         value, witness = new_value(scales, config, with_q=False), new_worlds(scales, config)[0]
         return Generator(scales, value=value, world=world, witness=witness, actor=actor)
 
@@ -61,12 +66,14 @@ class ActorChains(Chained):
         models.value.v_net = first_value.v_net  # A Q of the recorded actions would not describe the actor.
         recipe = Recipe.of(workshop.scales, experience.dataset)
         best = recipe.best_rows(first_value, experience, workshop.gamma)
-        cloning = CloningLoss(models.actor, experience, best, constants.CLONING_BATCHES * config.actor.batch)
-        clone = cloning_job(workshop, "clone", cloning, recipe.cloning)
-        workshop.train(cls._fine_world_job(workshop, models.world, best), clone)
-        models.actor.noise.copy_(cloning.noise())
-
+        workshop.train(cls._fine_world_job(workshop, models.world, best))
         error, held_out_doubt = measuring.world_errors(models.world, models.witness, experience)
+
+        lesson = models.actor, experience, best, constants.CLONING_BATCHES * config.actor.batch
+        follows_best = recipe.follows_best_episodes(error)
+        cloning = BestEpisodesLoss(*lesson, config.seed) if follows_best else CloningLoss(*lesson)
+        workshop.train(_variant(cloning_job(workshop, "clone", cloning, recipe.cloning), "best", follows_best))
+        cloning.finish()
         cloned = cls(models, workshop.anchors, workshop.calibration, workshop.reward).calibrated(
             held_out_error=error, held_out_doubt=held_out_doubt
         )
@@ -81,10 +88,11 @@ class ActorChains(Chained):
         config, models = workshop.config.actor, copy.deepcopy(self.models)
         firsts, count = beginnings(workshop.experience), int(recipe.restarts_at_beginnings(careful) * len(best))
         pool = torch.cat([best, repeated(firsts, torch.ones(len(firsts)), count)])
-        departure = config.departure or recipe.departure(self.calibration.held_out_error)
-        practice = PracticeLoss(models, workshop, pool, departure, careful)
+        error = self.calibration.held_out_error
+        departure = config.departure or recipe.departure(error)
+        practice = PracticeLoss(models, workshop, pool, departure, careful, recipe.follows_best_episodes(error))
         job = workshop.job("actor", practice, config, math.ceil(recipe.practice * config.steps))
-        workshop.train(replace(job, checkpoint=job.checkpoint.with_stem(job.checkpoint.stem + "-careful" * careful)))
+        workshop.train(_variant(job, "careful", careful))
         return replace(self, models=models)._with_own_units(workshop).tried(workshop)
 
     @staticmethod
@@ -140,6 +148,8 @@ class ActorChains(Chained):
         """Mid-episode too, or a DT would take the timestep for a clock."""
         value, rows = self.models.value, evenly(anywhere(experience), constants.VALUED_STARTS)
         firsts = across_places(beginnings(experience), experience, value)
+        if self._has_rivals(experience.dataset):
+            return torch.cat([rows, repeated(firsts, torch.ones(len(firsts)), len(rows))])
         promise, first_promise = (
             value.promise(experience.steps.states[some]) for some in (rows, evenly(firsts, constants.VALUED_STARTS))
         )
@@ -150,9 +160,18 @@ class ActorChains(Chained):
         firsts = evenly(firsts.repeat(math.ceil(count / len(firsts))), count)
         return torch.cat([hopeful, firsts if value.scales.charted else staggered(firsts, experience)])
 
+    def _has_rivals(self, dataset: Dataset) -> bool:
+        """Whether recordings would outnumber chains in an episode's first part, where a DT settles on whom it follows.
+
+        Chains then set off just as those do, and also show the way on from any of their states.
+        """
+        scales = self.models.scales
+        return len(dataset) >= shared.FEW_ROWS and not (scales.charted or len(scales.reward_levels))
+
     def wants_openings(self, dataset: Dataset) -> bool:
-        """Not for a gait. Openings earn what failed recordings do, and a DT would take to standing as those do."""
-        return super().wants_openings(dataset) and self.calibration.held_out_error <= constants.GAIT_ERROR
+        """Otherwise not for a gait. Openings earn what failed recordings do, and a DT would take to standing."""
+        is_gait = self.calibration.held_out_error > constants.GAIT_ERROR
+        return self._has_rivals(dataset) or (super().wants_openings(dataset) and not is_gait)
 
     def proposer_name(self, config: Config) -> str:
         return "actor"

@@ -21,13 +21,16 @@ class PracticeLoss(nn.Module):
     Each goes on from where the last ended. A price on departing from the cloned actor holds that at `departure`.
     `careful` practice has half of its rollouts in the witness, so that no gait rests on one model's errors. It weighs
     the worst rollouts most, and holds the departure's root mean square, so that no few states take it all.
+    With `held`, departing costs extra in an episode's first steps, where the world model has seen little.
     """
 
     states: Tensor
     bias: Tensor
     log_price: Tensor
 
-    def __init__(self, models: Generator, workshop: Workshop, pool: Tensor, departure: float, careful: bool) -> None:
+    def __init__(
+        self, models: Generator, workshop: Workshop, pool: Tensor, departure: float, careful: bool, held: bool = False
+    ) -> None:
         super().__init__()
         self.actor, self.value, self.scales = models.actor, models.value, models.scales
         self.model = nn.ModuleList([self.actor, self.value])
@@ -38,9 +41,8 @@ class PracticeLoss(nn.Module):
         self.careful = careful
         self.support = Support(self.scales, workshop.anchors, workshop.calibration, workshop.backends.support)
         self.roll_out = workshop.backends.rollout(models.actor, models.world)
-        # A position's deviation spans the whole map, so a branch's reach caps it.
-        spread = torch.minimum(self.scales.state_std, 2 * self.scales.change_std[-1])
-        self.sensing = constants.SENSING_NOISE * spread * self.scales.moving
+        self.sensing = constants.SENSING_NOISE * self.scales.blur()
+        self.held = workshop.experience.early(pool, constants.HELD_FIRST_STEPS) if held else None
         first = evenly(self.pool, self.batch)
         self.register_buffer("states", self.recorded[first[torch.arange(self.batch) % len(first)]])
         self.register_buffer("bias", self.recorded.new_zeros(self.batch, self.scales.action_size))
@@ -106,7 +108,7 @@ class PracticeLoss(nn.Module):
 
     def _actor_loss(self, starts: Tensor, returns: Tensor) -> Tensor:
         states = torch.cat([starts, take(self.recorded, draw(self.pool, 2 * self.batch))])
-        departures = ((self.actor(states) - self.clone(states)) / self.actor.noise).square().mean(-1)
+        departures = self._departures(states)
         departure = departures.norm() / math.sqrt(len(states)) if self.careful else departures.mean()
         with torch.no_grad():
             values, spreads = self.target.value_and_spread(starts)
@@ -118,7 +120,13 @@ class PracticeLoss(nn.Module):
             [part.argsort().argsort() / len(part) for part in regrets.detach().chunk(len(self.others) + 1)]
         )
         weights = (self.careful * constants.CAUTION * ranks).softmax(0)
+        if self.held is not None:
+            firsts = take(self.recorded, draw(self.held, math.ceil(self.batch / 2)))
+            departure = departure + self._departures(firsts + self.sensing * torch.randn_like(firsts)).mean()
         return torch.lerp((weights * regrets).sum(), departure, share)
+
+    def _departures(self, states: Tensor) -> Tensor:
+        return ((self.actor(states) - self.clone(states)) / self.actor.noise).square().mean(-1)
 
     def _value_loss(self, states: Tensor, returns: Tensor, alive: Tensor) -> Tensor:
         values, spreads = self.value.value_and_spread(states)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from bgtool.data.dataset import Dataset
 from bgtool.methods.actor import constants
+from bgtool.methods.constants import FEW_ROWS
 from bgtool.models.scales import Scales
 from bgtool.models.value import ValueFunction
 from bgtool.training.advantages import favouring_progress, favouring_returns, unevenness
@@ -24,6 +25,7 @@ class Recipe:
     zeal: float  # how far the best rows are favoured, where no table tells them
     boldness: float  # the step error up to which the actor may depart in full
     charted: bool
+    unwarned: bool = False  # whether the rows are few, and no terminal shows how things go wrong
 
     @classmethod
     def of(cls, scales: Scales, dataset: Dataset) -> Self:
@@ -35,11 +37,17 @@ class Recipe:
         if sparse:
             return cls(1, practice, zeal=0.0, boldness=constants.SHOWN_ROUTE_ERROR, charted=False)
         zeal = unevenness(dataset)
-        return cls(1, practice, zeal, (1 + constants.UNEVEN_BOLDNESS * zeal) * constants.BOLD_ERROR, charted=False)
+        boldness = (1 + constants.UNEVEN_BOLDNESS * zeal) * constants.BOLD_ERROR
+        unwarned = len(dataset) < FEW_ROWS and not scales.terminates
+        return cls(1, practice, zeal, boldness, charted=False, unwarned=unwarned)
 
     def is_careful(self, step_error: float) -> bool:
         """Beside a good world model the witness would only mislead. On a route, a careful actor would stand still."""
-        return not self.charted and step_error > constants.POOR_ERROR
+        return self.unwarned or self.follows_best_episodes(step_error)
+
+    def follows_best_episodes(self, step_error: float) -> bool:
+        """Practice in a poor world model can't mend the start of a clone that mixes several recordings' ways."""
+        return not (self.charted or self.unwarned) and step_error > constants.POOR_ERROR
 
     def restarts_at_beginnings(self, careful: bool) -> float:
         """For each restart at one of the best rows. Every episode must get going, yet few rows show how."""
@@ -51,4 +59,5 @@ class Recipe:
         return favouring_returns(value, experience, gamma, self.zeal)
 
     def departure(self, step_error: float) -> float:
-        return constants.MOST_DEPARTURE * self.boldness / max(step_error, self.boldness)
+        most = constants.MOST_DEPARTURE * (constants.UNWARNED_DEPARTURE if self.unwarned else 1)
+        return min(most, constants.MOST_DEPARTURE * self.boldness / max(step_error, self.boldness))
