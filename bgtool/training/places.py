@@ -19,7 +19,7 @@ FINEST_CELL, COARSER = 0.5, 1.25  # A cell's side is in reaches of a branch.
 MOST_PLACES, MOST_NODES, ROWS_PER_PLACE = 8192, 1 << 17, 20
 STEADY_REWARD, STEADY_SHARE = 0.1, 0.85  # in deviations of the rewards, and of the places
 EXPLAINED_SHARE = 0.05  # of the rewards' variance
-ARRIVING_SHARE = 0.5  # Above it the recordings show the whole way, and with more room than the table's would leave.
+ARRIVING_SHARE, ONE_START = 0.5, 0.5  # of the recordings, and of the slow columns' deviations
 TAU = 0.95
 SWEEPS_PER_HORIZON = 20
 NEAREST = 6
@@ -29,8 +29,7 @@ FAR_QUANTILE, FINEST_UNIT = 0.1, 1e-3  # of the places, and of the range of retu
 
 def with_places(scales: Scales, experience: Experience, gamma: float, search: Search) -> Scales:
     """`scales` with a table, if the place tells the reward. Otherwise a table would average over what matters."""
-    dataset = experience.dataset
-    if not scales.waves or np.logical_or.reduceat(dataset.terminals, dataset.resets).mean() > ARRIVING_SHARE:
+    if not scales.waves or _shows_the_way(scales, experience):
         return scales
     rows = evenly(experience.rows(), SEGMENTS)
     positions = _positions(scales, experience.steps.states[rows])
@@ -72,6 +71,16 @@ def spread_over_places(scales: Scales, experience: Experience, rows: Tensor, cou
     cells, order = regions(scales, experience.steps.states[rows], MOST_PLACES).sort(stable=True)
     turns = torch.arange(len(cells)) - torch.searchsorted(cells, cells)
     return rows[order[turns.argsort(stable=True)[:count]].sort().values.to(rows.device)]
+
+
+def _shows_the_way(scales: Scales, experience: Experience) -> bool:
+    """Whether most recordings go from one start to a terminal. They leave more room than a table's route would."""
+    dataset = experience.dataset
+    starts = experience.steps.states[torch.from_numpy(dataset.resets).to(experience.device)]
+    spread = (starts.std(0, correction=0) / scales.state_std)[scales.slow_columns].max()
+    return bool(
+        np.logical_or.reduceat(dataset.terminals, dataset.resets).mean() > ARRIVING_SHARE and spread < ONE_START
+    )
 
 
 def _positions(scales: Scales, states: Tensor) -> Tensor:

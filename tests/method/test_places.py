@@ -24,11 +24,11 @@ def place(along):
     return np.stack([np.clip(along - LEG, 0, GAP), np.minimum(np.minimum(along, LEG), LENGTH - along)], -1)
 
 
-def hairpin(reward=lambda arrived, random: arrived, trips=800):
+def hairpin(reward=lambda arrived, random: arrived, trips=800, headings=(-1.0, 1.0), latest_start=LENGTH, steps=40):
     random, rows = np.random.default_rng(0), []
     for _ in range(trips):
-        heading, side = random.choice([-1.0, 1.0]), random.uniform(-0.1, 0.1, 2)
-        along = random.uniform(0, LENGTH) + heading * STEP * np.arange(41)
+        heading, side = random.choice(headings), random.uniform(-0.1, 0.1, 2)
+        along = random.uniform(0, latest_start) + heading * STEP * np.arange(steps + 1)
         along = along[: np.argmax(np.append(along > LENGTH, True)) + 1].clip(0)
         arrived = along[1:] > LENGTH
         timeouts = (np.arange(len(arrived)) == len(arrived) - 1) & ~arrived
@@ -75,11 +75,10 @@ def test_there_is_no_table_unless_the_place_tells_the_reward(reward):
     assert not charted(hairpin(reward))[1].scales.charted
 
 
-def test_there_is_no_table_where_most_recordings_arrive():
-    arrays = hairpin()
-    arrived = np.repeat(arrays.terminals[arrays.episode_ends - 1], arrays.episode_lengths)
-    keys = "observations", "actions", "rewards", "terminals", "timeouts"
-    assert not charted(read_dataset({key: getattr(arrays, key)[arrived] for key in keys}))[1].scales.charted
+@pytest.mark.parametrize(("latest_start", "has_table"), [(0.5, False), (LENGTH, True)])
+def test_there_is_no_table_where_most_recordings_arrive_from_one_start(latest_start, has_table):
+    dataset = hairpin(trips=100, headings=(1.0,), latest_start=latest_start, steps=500)
+    assert charted(dataset)[1].scales.charted == has_table
 
 
 def test_the_rows_to_copy_head_for_the_goal_from_all_along_the_route(solved):

@@ -25,6 +25,7 @@ class Recipe:
     zeal: float  # how far the best rows are favoured, where no table tells them
     boldness: float  # the step error up to which the actor may depart in full
     charted: bool
+    sparse: bool = False
     unwarned: bool = False  # whether the rows are few, and no terminal shows how things go wrong
 
     @classmethod
@@ -35,7 +36,7 @@ class Recipe:
         if scales.charted:
             return cls(constants.CHARTED_CLONING, practice, zeal=0.0, boldness=constants.BOLD_ERROR, charted=True)
         if sparse:
-            return cls(1, practice, zeal=0.0, boldness=constants.SHOWN_ROUTE_ERROR, charted=False)
+            return cls(1, practice, zeal=0.0, boldness=constants.SHOWN_ROUTE_ERROR, charted=False, sparse=True)
         zeal = unevenness(dataset)
         boldness = (1 + constants.UNEVEN_BOLDNESS * zeal) * constants.BOLD_ERROR
         unwarned = len(dataset) < FEW_ROWS and not scales.terminates
@@ -43,11 +44,11 @@ class Recipe:
 
     def is_careful(self, step_error: float) -> bool:
         """Beside a good world model the witness would only mislead. On a route, a careful actor would stand still."""
-        return self.unwarned or self.follows_best_episodes(step_error)
+        return not self.charted and (self.unwarned or step_error > constants.POOR_ERROR)
 
     def follows_best_episodes(self, step_error: float) -> bool:
         """Practice in a poor world model can't mend the start of a clone that mixes several recordings' ways."""
-        return not (self.charted or self.unwarned) and step_error > constants.POOR_ERROR
+        return self.is_careful(step_error) and not (self.unwarned or self.sparse)
 
     def restarts_at_beginnings(self, careful: bool) -> float:
         """For each restart at one of the best rows. Every episode must get going, yet few rows show how."""
