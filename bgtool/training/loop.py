@@ -62,12 +62,12 @@ def descend(optimizer: Optimizer, loss: Tensor) -> Tensor:
     return loss.detach()
 
 
-def with_weight_decay(job: Job, weights: list[Tensor], rate: float) -> Job:
+def with_weight_decay(job: Job, weights: Sequence[Tensor], rate: float) -> Job:
     """These weights shrink by `rate` at each step of the highest learning rate, and in proportion at the others."""
 
     def step() -> Tensor:
         with torch.no_grad():
-            torch._foreach_mul_(weights, 1 - rate / job.learning_rate * job.optimizer.learning_rate)
+            torch._foreach_mul_(list(weights), 1 - rate / job.learning_rate * job.optimizer.learning_rate)
         return job.step()
 
     return replace(job, step=step)
