@@ -140,7 +140,7 @@ def compare(
         Option(
             "--ablation",
             help="Also score this variant (repeatable): no-filter, no-support, no-variants, no-refit, no-diffusion, "
-            "no-actor, paper, paper-w0 or paper-no-filter.",
+            "no-actor, closed-loop, bridges, paper, paper-w0 or paper-no-filter.",
         ),
     ] = None,
     plain: Annotated[bool, Option(help="Train the baseline on the plain data.")] = True,

@@ -106,8 +106,9 @@ def measure_scales(experience: Experience, horizon: int, gamma: float) -> Scales
     change_std = torch.where(moving & (change_std > 0), change_std, state_std)
     paces = change_std[[0, -1]] / state_std  # A tilt that wobbles gets no farther in a branch than in a step.
     pace = paces[-1]
-    is_slow = (pace < SLOW_SHARE) & (paces <= SLOWEST_MULTIPLE * paces[:, pace.argmin(), None]).all(0)
-    slow = pace.argsort(stable=True)[: min(int(is_slow.sum()), MOST_SLOW_COLUMNS)]
+    is_slow = (pace < SLOW_SHARE) & (paces <= SLOWEST_MULTIPLE * paces.amin(1, keepdim=True)).all(0)
+    by_pace = pace.argsort(stable=True)
+    slow = by_pace[is_slow[by_pace]][:MOST_SLOW_COLUMNS]
     base, gains = _against_usual_reward(experience, rewards, gamma)
     reward_range = torch.stack(steps.rewards.aminmax())
     return_range = _return_range(steps.rewards, steps.terminals, gamma)

@@ -25,6 +25,9 @@ def test_a_tilt_that_wobbles_is_not_slow_however_wide_its_range(folder):
     time = np.arange(5000)
     tilt = (time > 2500) + 0.02 * np.random.default_rng(0).normal(size=len(time))
     assert scales_of(tilt, np.sin(time / 200)).slow_columns.tolist() == [1]
+    # Nor does it take the place of a position that gets farther in a branch.
+    assert scales_of(tilt, np.sin(time / 200), np.sin(time / 110)).slow_columns.tolist() == [1, 2]
+    assert scales_of(tilt, np.sin(time / 100)).slow_columns.tolist() == [1]
 
 
 def test_generated_states_keep_cosines_and_quaternions_at_unit_length(folder):
