@@ -11,7 +11,7 @@ OVERREACH = 1.1  # Past the bounds, so that a saturated action needs no infinite
 class Actor(nn.Module):
     """Small on purpose: what a small network can do, a DT can copy."""
 
-    noise: Tensor  # (A,): the deviation of recorded actions from the actor's, when it only copied them
+    noise: Tensor  # (A,): the deviation of recorded actions from the actor's, when it only copied them, or less
 
     def __init__(self, scales: Scales, width: int, depth: int) -> None:
         super().__init__()

@@ -115,6 +115,30 @@ def test_unpredictable_physics_is_skipped_unless_rows_are_asked_for(folder, caps
     assert bgtool.expand(out="more.hdf5", rows=30, delta=np.inf)["added_rows"] == 30
 
 
+def balancing(episodes):
+    """A pole that falls ever faster, under random pushes. Each step that it stays up earns 1."""
+    random, rows = np.random.default_rng(0), []
+    for _ in range(episodes):
+        tilt = random.uniform(-0.1, 0.1)
+        while abs(tilt) < 1:
+            push = random.uniform(-1, 1)
+            following = 1.3 * tilt + 0.6 * push
+            rows.append(([tilt], [push], float(abs(following) < 1), abs(following) >= 1, [following]))
+            tilt = following
+    keys = "observations", "actions", "rewards", "terminals", "next_observations"
+    return dict(zip(keys, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def test_where_ends_are_failures_an_actor_lasts_with_less_noise_than_random_data_has(folder):
+    arrays = balancing(2000)
+    settings = {"episode_limit": 100, "denoiser": {"horizon": 5}, "actor": {"steps": 400, "learning_rate": 0.01}}
+    fitted = bgtool.fit(arrays, "run", config=merged(BRIEF, settings))
+    method = Run.open("run").fitted(torch.device("cpu"))
+    assert (fitted["proposer"], fitted["verdict"]) == ("actor", "use")
+    assert method.models.actor.noise.item() < 0.6 * arrays["actions"].std()
+    assert method.calibration.earned > 50 > 5 * arrays["rewards"].sum() / 2000
+
+
 def test_an_actor_whose_steps_are_disputed_practises_again(runs, folder, monkeypatch):
     monkeypatch.setattr("bgtool.methods.actor.constants.MOST_DISPUTES", -1)
     again = bgtool.fit(Run.open(runs["actor"]).dataset().path, "again", config=merged(BRIEF, VARIANTS["actor"]))["run"]

@@ -13,6 +13,7 @@ FIRSTS = 0.25  # careful restarts at an episode's beginning for each at the best
 FOCUS, EXACT_STEPS = 0.5, 0.125  # shares of the fine world model's batch, and of its steps
 CHARTED_WIDTH, CHARTED_CLONING = 2, 4  # multiples. The actor must learn a heading for every place, beside its gait.
 SPARSE_PRACTICE = 0.5  # of the steps. Where only arriving is paid, more would only make the gait riskier.
+STEPS_WORTH_AN_END = 10  # A terminal that pays less than so many usual steps is a failure.
 LEAST_NOISE = 0.2  # in deviations of the actions: a DT would learn to repeat its last action from anything smoother
 # What the actor must withstand. A DT's copy of it errs the same way for many steps, and so does the world model.
 STATE_NOISE = 0.15  # of a typical step

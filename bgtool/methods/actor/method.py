@@ -21,7 +21,7 @@ from bgtool.methods import measuring
 from bgtool.methods.actor import constants
 from bgtool.methods.actor.cloning import BestEpisodesLoss, CloningLoss, cloning_job
 from bgtool.methods.actor.practice import PracticeLoss
-from bgtool.methods.actor.recipe import Recipe, actor_width
+from bgtool.methods.actor.recipe import Recipe, actor_width, ends_are_failures
 from bgtool.methods.chained import Chained
 from bgtool.methods.workshop import Workshop
 from bgtool.models.actor import Actor
@@ -42,9 +42,13 @@ def _variant(job: Job, name: str, applies: bool) -> Job:
 class ActorChains(Chained):
     @classmethod
     def applies(cls, workshop: Workshop) -> bool:
-        """Also where only arriving counts: the denoiser's chains cut corners too finely for a DT to follow far."""
-        seeks_goal = workshop.scales.charted and bool(workshop.scales.terminates)
-        return not workshop.is_exact or (seeks_goal and math.isfinite(workshop.config.actor.above_error))
+        """Also where only arriving counts: the denoiser's chains cut corners too finely for a DT to follow far.
+
+        And where only lasting does: V's refits learn too slowly how long a chain could last.
+        """
+        scales = workshop.scales
+        turns_on_ends = bool(scales.terminates) and (scales.charted or ends_are_failures(workshop.experience))
+        return not workshop.is_exact or (turns_on_ends and math.isfinite(workshop.config.actor.above_error))
 
     @classmethod
     def networks(cls, scales: Scales, config: Config) -> Generator:
@@ -93,7 +97,20 @@ class ActorChains(Chained):
         practice = PracticeLoss(models, workshop, pool, departure, careful, recipe.follows_best_episodes(error))
         job = workshop.job("actor", practice, config, math.ceil(recipe.practice * config.steps))
         workshop.train(_variant(job, "careful", careful))
-        return replace(self, models=models)._with_own_units(workshop).tried(workshop)
+        return replace(self, models=models)._with_bearable_noise(workshop)
+
+    def _with_bearable_noise(self, workshop: Workshop) -> Self:
+        """The noise is halved while that doubles what chains earn. That of random data would topple any actor."""
+        best, least = self._with_own_units(workshop).tried(workshop), constants.LEAST_NOISE * workshop.scales.action_std
+        can_fail = ends_are_failures(workshop.experience)
+        while can_fail and 2 * best.calibration.reach < best.calibration.episode_limit:
+            models = copy.deepcopy(best.models)
+            models.actor.noise.copy_(torch.maximum(models.actor.noise / 2, least))
+            calmer = replace(self, models=models)._with_own_units(workshop).tried(workshop)
+            if calmer.calibration.earned <= 2 * abs(best.calibration.earned):
+                break
+            best = calmer
+        return best
 
     @staticmethod
     def _fine_world_job(workshop: Workshop, world: WorldModel, best: Tensor) -> Job:

@@ -18,6 +18,12 @@ def actor_width(scales: Scales, width: int) -> int:
     return width * (constants.CHARTED_WIDTH if scales.charted else 1)
 
 
+def ends_are_failures(experience: Experience) -> bool:
+    """Whether there are terminals, and a few more steps would earn more than one does."""
+    rewards, terminals = experience.steps[2:]
+    return bool(constants.STEPS_WORTH_AN_END * rewards[~terminals].mean() > rewards[terminals].mean().relu())
+
+
 @dataclass(frozen=True)
 class Recipe:
     cloning: int  # multiples of the steps in the settings
