@@ -16,13 +16,15 @@ inline Vec fma(Bits a, Bits b, Vec c) {
 
 // Ties go to even. A NaN is left alone, since the carry could turn it into zero.
 inline Bits to_bf16(Vec first, Vec second) {
-    Bits packed{};
-    for (Index half = 0; half < 2 * LANES; ++half) {
-        const float value = (half < LANES ? first : second)[half % LANES];
-        const auto bits = std::bit_cast<std::uint32_t>(value);
-        packed[half / 2] |= (value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits) >> 16 << half % 2 * 16;
+    const Vec both[] = {first, second};
+    float values[2 * LANES];
+    std::memcpy(values, both, sizeof both);
+    std::uint16_t halves[2 * LANES];
+    for (Index at = 0; at < 2 * LANES; ++at) {
+        const auto bits = std::bit_cast<std::uint32_t>(values[at]);
+        halves[at] = (std::isnan(values[at]) ? bits : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     }
-    return packed;
+    return std::bit_cast<Bits>(halves);
 }
 
 struct FlushDenormals {};
