@@ -19,16 +19,18 @@ from bgtool.methods.diffusion.method import DiffusionChains
 from bgtool.training.experience import Experience
 
 
-def plan_for(trust=1.0, error=0.0, from_resets=False, method=DiffusionChains, charted=False, terminates=False):
-    """For 100,000 rows that are one run, or episodes of 500."""
-    rows, ends = np.zeros((100_000, 1), "f4"), np.arange(100_000) % 500 == 499
-    resets = np.arange(0, 100_000, 500) if from_resets else np.zeros(1, int)
-    continues = ~ends if from_resets else np.arange(100_000) < 99_999
+def plan_for(
+    trust=1.0, error=0.0, from_resets=False, method=DiffusionChains, charted=False, terminates=False, count=100_000
+):
+    """For `count` rows that are one run, or episodes of 500."""
+    rows, ends = np.zeros((count, 1), "f4"), np.arange(count) % 500 == 499
+    resets = np.arange(0, count, 500) if from_resets else np.zeros(1, int)
+    continues = ~ends if from_resets else np.arange(count) < count - 1
     dataset = Dataset(
         rows, rows, rows[:, 0], ends & terminates, ends & ~np.array(terminates), continues, ends | True, resets, Path()
     )
     value = SimpleNamespace(promise=lambda states: states[:, 0], scales=SimpleNamespace(charted=False))
-    models = SimpleNamespace(value=value, scales=SimpleNamespace(charted=charted, horizon=10))
+    models = SimpleNamespace(value=value, scales=SimpleNamespace(charted=charted, horizon=10, reward_levels=()))
     fitted = method(models, None, Calibration(0.99, 600, held_out_error=error, trust=trust, reach=80))
     return fitted.plan(Experience(dataset, 0.99, torch.device("cpu")), resolve({"preset": "small"}))
 
@@ -72,7 +74,7 @@ def test_added_rows_outnumber_the_recorded_ones_as_far_as_the_file_stays_handy(r
 
 def test_openings_are_where_episodes_may_start_anywhere_or_routes_are_long():
     assert plan_for().orders[1][1:3] == (100, 120_000)
-    assert len(plan_for(from_resets=True).orders) == len(plan_for(method=ActorChains).orders) == 1
+    assert len(plan_for(from_resets=True).orders) == len(plan_for(method=ActorChains, count=20_000).orders) == 1
     assert plan_for(from_resets=True, method=ActorChains, charted=True, terminates=True).orders[1][1:3] == (40, 120_000)
 
 
@@ -91,8 +93,16 @@ def test_an_episode_in_a_rare_place_gets_more_weight():
     assert weights[9] > 5 * weights[8]
 
 
-def test_an_actor_sets_off_from_resets_and_from_each_of_the_next_steps():
-    starts = plan_for(from_resets=True, method=ActorChains).starts
+def test_against_many_recordings_an_actor_sets_off_right_at_resets_and_gets_openings():
+    plan = plan_for(error=0.05, from_resets=True, method=ActorChains)
+    anywhere, firsts = plan.starts.chunk(2)
+    assert (firsts % 500 == 0).all()
+    assert len((anywhere % 500).unique()) > 400
+    assert len(plan.orders) == 2
+
+
+def test_on_a_small_file_an_actor_sets_off_from_resets_and_from_each_of_the_next_steps():
+    starts = plan_for(from_resets=True, method=ActorChains, count=20_000).starts
     delays = starts[len(starts) // 2 :] % 500
     assert delays.unique().tolist() == list(range(60))
     assert (delays == 0).float().mean() == pytest.approx(0.21, abs=0.01)
