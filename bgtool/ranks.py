@@ -5,14 +5,13 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from bgtool.errors import BgtoolError
 
-Item = TypeVar("Item")
 LONGEST_WAIT = timedelta(days=7)  # A rank may idle while another trains.
 
 
@@ -43,10 +42,10 @@ class Ranks:
                 atexit.register(_leave)
             self.number, self.count = dist.get_rank(), dist.get_world_size()
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         return items[self.number :: self.count]
 
-    def each(self, work: Callable[[], Item]) -> list[Item]:
+    def each[Item](self, work: Callable[[], Item]) -> list[Item]:
         """Run `work` on every rank and give all their results, which are JSON values. An error is raised on all."""
         if self.count == 1:
             return [work()]

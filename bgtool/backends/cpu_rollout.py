@@ -95,14 +95,14 @@ class _Unrolled:
             self._show(states[-1] + misreading, acting.inputs)
             squashed = np.tanh(acting.forward())
             wanted = middle + reach * squashed + error
-            actions.append(np.minimum(np.maximum(wanted, low), high))
+            actions.append(wanted.clip(low, high))
             self.action_slopes.append(reach * (1 - squashed * squashed) * (actions[-1] == wanted))
 
             self._show(states[-1], moving.inputs)
             moving.inputs[:, self.features :] = (actions[-1] - units["action_mean"]) / units["action_std"]
             unbounded.append(states[-1] + (moving.forward() + moving.inputs @ self.linear) * self.step)
             jolted = unbounded[-1] + jolt
-            states.append(np.minimum(np.maximum(jolted, units["state_low"]), units["state_high"]))
+            states.append(jolted.clip(units["state_low"], units["state_high"]))
             self.within_bounds.append(states[-1] == jolted)
         return [np.stack(parts, 1) for parts in (states, actions, unbounded)]
 

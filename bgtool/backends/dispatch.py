@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from bgtool import console
 from bgtool.backends import probes
 from bgtool.backends.devices import choose_device as choose_device
 from bgtool.backends.neighbours import NeighbourSearch, nearest_anchors
-from bgtool.branches.operations import Filter, Model, Operations, Sampler
+from bgtool.branches.operations import Filter, Operations, Sampler
 from bgtool.models.actor import Actor
 from bgtool.models.decision_transformer import Context, DecisionTransformer
 from bgtool.models.denoiser import Denoiser
@@ -23,7 +23,6 @@ from bgtool.randomness import seeded
 from bgtool.training.rollout import RollOut, roll_out
 from bgtool.training.soap import Soap
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Gradients = Callable[[Context, Tensor], Tensor]  # Sets every parameter's gradient, and gives the loss.
 
 
@@ -43,7 +42,7 @@ class Backends(Operations):
     def _module(self) -> Any:
         return import_module("bgtool.backends.gpu" if self.on_gpu else "bgtool.backends.cpu")
 
-    def _choose(
+    def _choose[Function: Callable[..., Any]](
         self,
         operation: str,
         definition: Function,
@@ -121,14 +120,14 @@ class Backends(Operations):
         definition: NeighbourSearch = partial(nearest_anchors, anchors)
         return self._choose("neighbour search", definition, lambda: self._module.neighbours(anchors))
 
-    def for_inference(self, model: Model) -> Model:
+    def for_inference[Model: nn.Module](self, model: Model) -> Model:
         model = copy.deepcopy(model).requires_grad_(False)
         for mlp in _plain(model, Mlp):
             build, check = self._covering("mlp", mlp), partial(probes.check_mlp, mlp)
             _replace_forward(mlp, self._choose("MLP", mlp.forward, build, [("Triton", build)], check))
         return model
 
-    def for_training(self, model: Model) -> Model:
+    def for_training[Model: nn.Module](self, model: Model) -> Model:
         """`model` itself, whose networks from now on run forward and backward in kernels, as its deep copies' do."""
         for mlp in _plain(model, Mlp):
             _replace_forward(mlp, self._trained("MLP step", "mlp", mlp, probes.mlp_inputs))
@@ -136,7 +135,7 @@ class Backends(Operations):
             _replace_forward(denoiser, self._trained("denoiser step", "denoiser", denoiser, probes.denoiser_inputs))
         return model
 
-    def _trained(
+    def _trained[Model: nn.Module](
         self, operation: str, kernel: str, module: Model, inputs: Callable[[Model], Sequence[Tensor]]
     ) -> Callable[..., Tensor]:
         return self._choose(
@@ -186,7 +185,7 @@ class Backends(Operations):
         return dict(self.used)
 
 
-def _plain(model: nn.Module, kind: type[Model]) -> list[Model]:
+def _plain[Model: nn.Module](model: nn.Module, kind: type[Model]) -> list[Model]:
     """The modules of this kind in `model` whose class still gives their forward."""
     return [module for module in model.modules() if isinstance(module, kind) and "forward" not in vars(module)]
 

@@ -8,10 +8,10 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bgtool.branches.filter import Candidates
-from bgtool.branches.operations import Filter, Model, Sampler
+from bgtool.branches.operations import Filter, Sampler
 from bgtool.branches.support import support_excess
 from bgtool.models.actor import Actor
 from bgtool.models.decision_transformer import Context, DecisionTransformer
@@ -38,7 +38,7 @@ def _require_close(got: Iterable[Tensor], expected: Iterable[Tensor]) -> None:
         _require_small((ours - theirs).norm() / (theirs.norm() + 0.01))
 
 
-def _shaken(model: Model) -> Model:
+def _shaken[Model: nn.Module](model: Model) -> Model:
     """A copy with other weights: those that start at zero would hide all that comes before them."""
     twin = copy.deepcopy(model).requires_grad_()
     for weight in twin.parameters():
@@ -90,7 +90,9 @@ def check_mlp(mlp: Mlp, kernel: Network) -> None:
     _require_close([kernel(inputs)], [copy.deepcopy(mlp).double().forward(inputs.double())])
 
 
-def check_gradients(model: Model, inputs: Sequence[Tensor], build: Callable[[Model], Callable[..., Tensor]]) -> None:
+def check_gradients[Model: nn.Module](
+    model: Model, inputs: Sequence[Tensor], build: Callable[[Model], Callable[..., Tensor]]
+) -> None:
     """Of the kernel that `build` makes for a model: its outputs, and its gradients for inputs and weights."""
     twin, results = _shaken(model).train(), []
     with torch.enable_grad():

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from torch import Tensor, nn
 
@@ -11,7 +10,6 @@ from bgtool.branches.sampler import heun_sample
 from bgtool.branches.support import support_excess
 from bgtool.models.denoiser import Denoiser
 
-Model = TypeVar("Model", bound=nn.Module)
 Sampler = Callable[[Tensor, Tensor], Tensor]
 Filter = Callable[[Candidates, float, float], tuple[Tensor, Tensor]]
 
@@ -26,6 +24,6 @@ class Operations:
     def support(self, anchors: Tensor, radius: float) -> Callable[[Tensor], Tensor]:
         return partial(support_excess, anchors, radius)
 
-    def for_inference(self, model: Model) -> Model:
+    def for_inference[Model: nn.Module](self, model: Model) -> Model:
         """A model that computes what `model` does with its present weights, without gradients."""
         return model

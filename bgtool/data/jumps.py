@@ -137,12 +137,13 @@ def _large_jumps(observations: np.ndarray, inner: np.ndarray, model: _StepModel,
     limit, witnesses, quorum = model.smallest_jump, model.positions, 1
     if not witnesses.any():  # Then one column's jump may be a collision or a sensor, and several must agree.
         witnesses = model.usual_change > 0
-        quorum = max(1, min(2, witnesses.sum()), witnesses.sum() // 8)
+        quorum = max(1, min(2, count := int(witnesses.sum())), count // 8)
     screen = np.where(witnesses, limit / 2, np.inf).astype(np.float32)
     found, beyond, far_beyond = [], [], []
     near_misses = np.zeros(len(limit), np.int64)
     for rows in row_blocks((len(inner), len(limit))):
-        large = np.abs(observations[1:][rows] - observations[rows]) > screen
+        changes: np.ndarray = observations[1:][rows] - observations[rows]
+        large = np.abs(changes) > screen
         steps = np.unique(np.flatnonzero(large) // len(limit)) + rows.start
         steps = steps[inner[steps]]
         surprise = model.surprise(observations[steps], observations[steps + 1])

@@ -63,7 +63,8 @@ def write_expanded(
 def d4rl_columns(dataset: Dataset, rows: slice) -> dict[str, np.ndarray]:
     """The six keys for these rows. Where a successor is unknown, the next observation repeats the row's own."""
     if dataset.next_observations is None:
-        successors = dataset.observations[np.arange(rows.start, rows.stop) + dataset.continues[rows]]
+        following = np.arange(rows.start, rows.stop) + dataset.continues[rows]
+        successors = dataset.observations[following]
     else:
         successors = dataset.next_observations[rows]
     return {key: successors if key == "next_observations" else getattr(dataset, key)[rows] for key in D4RL_KEYS}

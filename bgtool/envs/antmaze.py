@@ -21,7 +21,7 @@ FRAME_SKIP = 5
 
 def centres(cells: ArrayLike) -> np.ndarray:
     """The (x, y) of each (row, column)."""
-    return np.subtract(cells, START_CELL)[..., ::-1] * CELL_WIDTH
+    return (np.asarray(cells) - START_CELL)[..., ::-1] * CELL_WIDTH
 
 
 def wall_boxes(layout: Layout) -> np.ndarray:

@@ -53,7 +53,8 @@ def collect_maze2d(
         block = slice(begin, min(begin + BLOCK_ROWS, rows))
         visited: list[float] = []
         taken: list[float] = []
-        for row, (noise_x, noise_y) in enumerate(noises.normal(0, ACTION_NOISE, actions[block].shape).tolist(), begin):
+        block_noise = noises.normal(0, ACTION_NOISE, (block.stop - begin, 2))
+        for row, (noise_x, noise_y) in enumerate(block_noise.tolist(), begin):
             push_x, push_y = controller.act(state)
             action = clip(push_x + noise_x, 1.0), clip(push_y + noise_y, 1.0)
             visited += state

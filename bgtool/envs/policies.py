@@ -6,12 +6,12 @@ from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bgtool.data.containers import open_file
 from bgtool.errors import BgtoolError
 
 NONLINEARITIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {"relu": lambda x: np.maximum(x, 0), "tanh": np.tanh}
+Bound = np.ndarray | float
 LOG_STD_RANGE = (-20, 2)
 D4RL_GROUP = "metadata/policy/"
 WEIGHT_KEY = re.compile(r"\w*fc\w*/(weight|bias)|log_std|obs_mean|obs_std|clip_obs|nonlinearity")
@@ -44,7 +44,7 @@ class Actor:
         return inputs @ self._arrays[f"{name}/weight"].T + self._arrays[f"{name}/bias"]
 
     def sample(
-        self, states: np.ndarray, random: np.random.Generator, low: ArrayLike = -1.0, high: ArrayLike = 1.0
+        self, states: np.ndarray, random: np.random.Generator, low: Bound = -1.0, high: Bound = 1.0
     ) -> np.ndarray:
         arrays, features = self._arrays, states.astype(np.float32)
         if "obs_mean" in arrays:
@@ -67,7 +67,7 @@ class RandomActor:
         self._action_size = action_size
 
     def sample(
-        self, states: np.ndarray, random: np.random.Generator, low: ArrayLike = -1.0, high: ArrayLike = 1.0
+        self, states: np.ndarray, random: np.random.Generator, low: Bound = -1.0, high: Bound = 1.0
     ) -> np.ndarray:
         shape, bounded = (len(states), self._action_size), np.isfinite(low) & np.isfinite(high)
         uniform = random.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)

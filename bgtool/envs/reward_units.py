@@ -40,7 +40,8 @@ def find_reward_units(dataset: Dataset, task: Task) -> RewardUnits:
     if task.can_replay:
         ranked = recorded[np.argsort(dataset.rewards[recorded], kind="stable")]
         rows = np.concatenate([rows[:ROWS_PER_KIND], ranked[:ROWS_PER_KIND], ranked[-ROWS_PER_KIND:]])
-        parts = dataset.observations[rows], dataset.actions[rows], dataset.observations[rows + dataset.continues[rows]]
+        following = rows + dataset.continues[rows]
+        parts = dataset.observations[rows], dataset.actions[rows], dataset.observations[following]
         _, paid, _ = task.world.replay(*(part.astype(np.float64) for part in parts))
     else:
         rows, paid = _matched_by_play(dataset, rows, task)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from bgtool import console
 from bgtool.backends.dispatch import Backends
@@ -28,7 +27,6 @@ from bgtool.runs.store import Record
 from bgtool.stages.expanding import expand_run
 from bgtool.stages.fitting import fit_dataset
 
-Trial = TypeVar("Trial")
 FROM_THE_FILE = ("verdict", "reasons", "added_rows", "unique_rows", "candidates", "accepted")
 
 
@@ -91,7 +89,9 @@ class Study:
         ]
         return [result["sweep"] for result in self._results(named, run)]
 
-    def _results(self, named: Sequence[tuple[str, Trial]], run: Callable[[dict[Path, Trial]], None]) -> list[Record]:
+    def _results[Trial](
+        self, named: Sequence[tuple[str, Trial]], run: Callable[[dict[Path, Trial]], None]
+    ) -> list[Record]:
         trials = {self.scores / f"{name}.json": trial for name, trial in named}
         missing = [Path(path) for path in self.ranks.first(lambda: [str(path) for path in trials if not path.exists()])]
         self.ranks.each(lambda: run({path: trials[path] for path in self.ranks.share(missing)}))

@@ -27,7 +27,8 @@ def sequence(lengths: np.ndarray, weights: np.ndarray, most_rows: int, exact: bo
         count = math.ceil(missing / np.average(lengths, weights=weights))
         places = golden_places(len(order), len(order) + count)
         order = np.append(order, np.searchsorted(ends[:-1], places, "right"))
-    sizes = np.diff(np.minimum(np.cumsum(lengths[order]), rows), prepend=0)
+    cut_ends = lengths[order].cumsum().clip(max=rows)
+    sizes = np.diff(cut_ends, prepend=0)
     written = sizes > 0 if exact else sizes == lengths[order]
     return order[written], sizes[written]
 

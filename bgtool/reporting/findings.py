@@ -83,7 +83,8 @@ def _returns_and_ends(dataset: Dataset, original_count: int, view: figures.View)
     ends = {}
     for kind, rows in last_rows.items():
         for flag, flagged in ("timeouts", dataset.timeouts), ("terminals", dataset.terminals):
-            ends[kind, flag] = dataset.observations[rows[sample_rows(flagged[rows], SHOWN_ENDS)]]
+            shown = rows[sample_rows(flagged[rows], SHOWN_ENDS)]
+            ends[kind, flag] = dataset.observations[shown]
     terminated = means({kind: dataset.terminals[rows] for kind, rows in last_rows.items()}, ".1%")
     caption = f"Episodes that end in a terminal: {terminated}. Added terminals should lie among recorded ones."
     yield Section("Where episodes end", caption, figures.ends(view, ends), wide=True)
@@ -101,10 +102,10 @@ def _column_names(dataset: Dataset) -> list[str]:
 def _quantiles(dataset: Dataset, among: np.ndarray) -> np.ndarray:
     """(5, columns): the least and the most of all those rows, and between them a sample's 5%, 50% and 95%."""
     parts = dataset.observations, dataset.actions, dataset.rewards[:, None]
-    least = np.concatenate([part.min(0, where=among[:, None], initial=np.inf) for part in parts])
-    most = np.concatenate([part.max(0, where=among[:, None], initial=-np.inf) for part in parts])
+    least = [part.min(0, where=among[:, None], initial=np.inf) for part in parts]
+    most = [part.max(0, where=among[:, None], initial=-np.inf) for part in parts]
     middle = np.quantile(_columns(dataset, sample_rows(among, SAMPLED_ROWS)), (0.05, 0.5, 0.95), axis=0)
-    return np.vstack([least, middle, most])
+    return np.vstack([np.hstack(least), middle, np.hstack(most)])
 
 
 def _ranges(original: Dataset, dataset: Dataset, generated: np.ndarray) -> Section:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
@@ -12,7 +11,6 @@ from bgtool.config import Config, Network, Settings, layered, read_settings, res
 from bgtool.errors import OUT_OF_GPU_MEMORY, BgtoolError
 
 ConfigSource = Path | str | Settings | None
-Result = TypeVar("Result")
 SMALLEST_BATCH = 8
 
 
@@ -25,7 +23,7 @@ def configure(
     return config, Backends(chosen, config.kernels)
 
 
-def within_gpu_memory(work: Callable[[Config], Result], config: Config) -> tuple[Result, Config]:
+def within_gpu_memory[Result](work: Callable[[Config], Result], config: Config) -> tuple[Result, Config]:
     """Run `work`, halving the training batches while the GPU runs out of memory. Also gives the last config."""
     while True:
         try:

@@ -1,7 +1,6 @@
 """SOAP (Vyas et al. 2024): Adam in the eigenbasis of each weight matrix's gradient statistics."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -10,10 +9,9 @@ from bgtool.training.optimizer import Optimizer
 
 LONGEST_ROTATED_SIDE = 320  # Rotating a longer side costs more than it saves.
 MOMENTUM, VARIANCE_DECAY, EPSILON = 0.9, 0.99, 1e-10
-Count = TypeVar("Count", Tensor, float)
 
 
-def bias_correction(count: Count) -> Count:
+def bias_correction[Count: (Tensor, float)](count: Count) -> Count:
     return (1 - VARIANCE_DECAY**count) ** 0.5 / (1 - MOMENTUM**count)
 
 

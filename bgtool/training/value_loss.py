@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bgtool.branches.operations import Model
 from bgtool.config import ValueConfig
 from bgtool.models.value import ValueFunction
 from bgtool.training.backup import Backup, backup
@@ -17,7 +16,7 @@ SPREAD_WEIGHT = 0.1
 PULL = 0.2  # of each backup's target, towards a table of places
 
 
-def frozen(model: Model) -> Model:
+def frozen[Model: nn.Module](model: Model) -> Model:
     return copy.deepcopy(model).requires_grad_(False)
 
 

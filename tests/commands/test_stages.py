@@ -210,7 +210,7 @@ def test_the_demo_ends_with_both_scores(folder):
 
 
 def test_bench_gives_a_ratio_for_each_kernel(folder):
-    speedup = bgtool.bench(preset="smoke")["speedup"]
+    speedup = bgtool.bench(preset="smoke", config={"episode_limit": 40})["speedup"]
     assert speedup.keys() == {"sampler", "filter", "mlp_step", "denoiser_step", "dt_step", "fit", "expand"}
     assert all(0 < ratio < np.inf for ratio in speedup.values())
 

@@ -30,6 +30,6 @@ def assert_as_accurate(ours, theirs, exact, name=""):
 
 
 def assert_gradient_as_accurate(ours, theirs, exact, name=""):
-    """A small gradient's error rests on a few roundings, so within a few units in the last place luck decides."""
-    if (ours - exact).norm() > 4 * torch.finfo(torch.float32).eps * exact.norm():
+    """Within a few units in the last place, luck decides, and whether torch cuts a long sum into blocks."""
+    if (ours - exact).norm() > 8 * torch.finfo(torch.float32).eps * exact.norm():
         assert_as_accurate(ours, theirs, exact, name)

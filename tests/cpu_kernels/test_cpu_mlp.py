@@ -9,9 +9,9 @@ from bgtool.models.mlp import Mlp
 SHAPES = [
     ((6, 1, 64, 2, 2, True), (301,)),
     ((70, 40, 256, 3, 0, False), (3, 11)),
-    ((61, 960, 128, 2, 4, False), (1,)),
+    ((61, 960, 128, 2, 4, False), (19,)),
     ((1, 7, 13, 1, 1, True), (2, 3, 17)),
-    ((5, 99, 9, 2, 5, False), ()),
+    ((5, 99, 9, 2, 5, False), (18,)),
 ]
 
 
@@ -55,6 +55,19 @@ def gradients(forward, module, inputs, upstream):
     inputs = inputs.clone().requires_grad_()
     sources = [inputs, *(weight for weight in module.parameters() if weight.requires_grad)]
     return torch.autograd.grad(forward(inputs), sources, upstream)
+
+
+@pytest.mark.parametrize("leading", [(), (1,)])
+@pytest.mark.parametrize("sizes", [sizes for sizes, _ in SHAPES])
+def test_a_lone_row_and_its_gradients_match_float64(sizes, leading):
+    """Torch is no yardstick here: it sums a lone row in lanes, which rounds less than its batches do."""
+    module = randomised(Mlp(*sizes))
+    exact, inputs, upstream = in_float64(module), 2 * torch.randn(*leading, sizes[0]), torch.randn(*leading, sizes[1])
+    ours = cpu.mlp(module)(inputs), *gradients(cpu.mlp(module), module, inputs, upstream)
+    truths = exact(inputs.double()), *gradients(exact, exact, inputs.double(), upstream.double())
+    for found, truth in zip(ours, truths, strict=True):
+        assert found.shape == truth.shape
+        assert (found - truth).norm() <= 1e-5 * truth.norm()
 
 
 @pytest.mark.parametrize(("sizes", "leading"), SHAPES)

@@ -122,7 +122,7 @@ def balancing(episodes):
         tilt = random.uniform(-0.1, 0.1)
         while abs(tilt) < 1:
             push = random.uniform(-1, 1)
-            following = 1.3 * tilt + 0.6 * push
+            following = 1.3 * tilt + 0.9 * push
             rows.append(([tilt], [push], float(abs(following) < 1), abs(following) >= 1, [following]))
             tilt = following
     keys = "observations", "actions", "rewards", "terminals", "next_observations"
