@@ -121,3 +121,19 @@ def test_chains_are_skipped_where_a_copy_without_the_noise_earns_more(folder):
     fitted = bgtool.fit(arrays, config=merged(BRIEF, {"branches": {"variants": 2, "spread": 0.1}}))
     assert fitted["gain"] > 0
     assert fitted["verdict"] == "skip" and "plain copy" in fitted["reasons"][0]
+
+
+def test_the_filter_drops_few_chains_where_every_recording_is_good(folder, monkeypatch):
+    def steady(random, drift):
+        return np.clip(0.7 + random.normal(0, 0.15, 1), -1, 1)
+
+    arrays = walks(lambda random: random.uniform(-1, 0, 1), glide, steady, lambda state: (state[0], False))
+
+    def dropped_share():
+        bgtool.fit(arrays, "run", config=merged(BRIEF, {"branches": {"delta": 0.5}}), force=True)
+        record = bgtool.expand("run", "out.hdf5", rows=2000, force=True)
+        return record["dropped_chains"] / record["chains"]
+
+    assert dropped_share() < 0.1
+    monkeypatch.setattr("bgtool.methods.measuring.own_delta_unit", lambda scales, errors: 0.0)
+    assert dropped_share() > 0.3

@@ -49,8 +49,14 @@ class DiffusionChains(Chained):
         method = cls(models, workshop.anchors, workshop.calibration, workshop.reward)._with_spread(workshop)
         for number in range(1, config.value.refits + 1):
             refit(method, workshop, number)
-        unit = measuring.delta_unit(models, workshop.experience, workshop.gamma, workshop.backends)
-        return method.calibrated(delta_unit=unit).tried(workshop)
+        return method._with_delta_unit(workshop).tried(workshop)
+
+    def _with_delta_unit(self, workshop: Workshop) -> Self:
+        """Recordings that are all good hardly surprise V, and a filter that held chains to that would drop many."""
+        recorded = measuring.delta_unit(self.models, workshop.experience, workshop.gamma, workshop.backends)
+        probe = shared.PROBE_CHAINS, constants.PROBE_LENGTH, anywhere(workshop.experience)
+        chains = self.scout(workshop, "probe", *probe, gated=False, delta=1.0).chains
+        return self.calibrated(delta_unit=max(recorded, measuring.own_delta_unit(self.models.scales, chains.errors)))
 
     def _with_spread(self, workshop: Workshop) -> Self:
         """Take the widest variants that the second world model still agrees with when nothing holds them back."""
