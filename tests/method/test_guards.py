@@ -135,5 +135,5 @@ def test_the_filter_drops_few_chains_where_every_recording_is_good(folder, monke
         return record["dropped_chains"] / record["chains"]
 
     assert dropped_share() < 0.1
-    monkeypatch.setattr("bgtool.methods.measuring.own_delta_unit", lambda scales, errors: 0.0)
+    monkeypatch.setattr("bgtool.methods.diffusion.constants.MOST_FILTERED", 1)
     assert dropped_share() > 0.3

@@ -1,5 +1,6 @@
 """Where the physics is nearly exact, the denoiser plans each link and V ranks its variants."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -52,11 +53,19 @@ class DiffusionChains(Chained):
         return method._with_delta_unit(workshop).tried(workshop)
 
     def _with_delta_unit(self, workshop: Workshop) -> Self:
-        """Recordings that are all good hardly surprise V, and a filter that held chains to that would drop many."""
-        recorded = measuring.delta_unit(self.models, workshop.experience, workshop.gamma, workshop.backends)
-        probe = shared.PROBE_CHAINS, constants.PROBE_LENGTH, anywhere(workshop.experience)
-        chains = self.scout(workshop, "probe", *probe, gated=False, delta=1.0).chains
-        return self.calibrated(delta_unit=max(recorded, measuring.own_delta_unit(self.models.scales, chains.errors)))
+        """Doubled while Eq. 12 drops many chains. Recordings that are all good surprise V far less than chains do."""
+        probe = constants.FILTER_CHAINS, constants.PROBE_LENGTH, self.starts(workshop.experience)
+
+        def dropped(unit: float, delta: float) -> float:
+            tally = self.calibrated(delta_unit=unit).scout(workshop, "probe", *probe, delta=delta).tally
+            return tally["dropped_chains"] / tally["chains"]
+
+        unit = measuring.delta_unit(self.models, workshop.experience, workshop.gamma, workshop.backends)
+        if workshop.config.branches.gated:
+            bearable = dropped(unit, math.inf) + constants.MOST_FILTERED
+            while dropped(unit, shared.TRIAL_DELTA) > bearable:
+                unit *= 2
+        return self.calibrated(delta_unit=unit)
 
     def _with_spread(self, workshop: Workshop) -> Self:
         """Take the widest variants that the second world model still agrees with when nothing holds them back."""
