@@ -44,7 +44,16 @@ def test_a_poor_world_model_calls_for_care_except_on_a_route():
         False,
     ]
     assert [free.restarts_at_beginnings(careful) for careful in (False, True)] == [0, 0.25]
-    assert [free.departure(error) for error in (0.04, 0.2)] == pytest.approx([0.8, 0.2])
+
+
+def test_the_actor_may_depart_farther_in_a_better_world_model_and_farthest_from_even_episodes():
+    even, uneven, routed = (
+        Recipe(1, 1.0, zeal=zeal, boldness=0.05, charted=charted)
+        for zeal, charted in ((0, False), (1, False), (0, True))
+    )
+    assert [even.departure(error) for error in (0, 0.04, 0.2)] == pytest.approx([1.6, 1.0, 0.2])
+    for recipe in uneven, routed:
+        assert [recipe.departure(error) for error in (0, 0.04, 0.2)] == pytest.approx([0.8, 0.8, 0.2])
 
 
 def two_ways(folder, **settings):

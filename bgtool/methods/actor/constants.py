@@ -2,12 +2,12 @@
 
 # Fitting
 DOUBT_QUANTILE = 0.9
-MOST_DEPARTURE, BOLD_ERROR = 0.8, 0.05  # Above this step error the actor must stay closer to the recorded actions.
+DEPARTURE, BOLD_ERROR = 0.8, 0.05  # the usual one, at this step error. It falls in proportion as the error grows.
 SHOWN_ROUTE_ERROR = 0.01  # The same where only arriving is paid and no table leads: it would cut through walls.
 CLONING_BATCHES, CLONING_PACE = 4, 5  # Cloning's batch and learning rate, in multiples of practice's.
 BEST_AND_FIRST_ROWS = 0.375, 0.125  # Where the best episodes are copied: the batch's shares of them and of their starts
 CLONED_FIRST_STEPS, CLONING_BLUR = 100, 0.05
-UNWARNED_DEPARTURE = 0.5  # the share of the departure that is left where few rows show no failure
+UNWARNED_DEPARTURE, EVEN_DEPARTURE = 0.5, 2.0  # its largest multiples: where few rows show no failure, and in even data
 UNEVEN_BOLDNESS = 2.0  # Where good episodes are few, that error may be this many times higher again.
 FIRSTS = 0.25  # careful restarts at an episode's beginning for each at the best rows; twice that in uneven data
 FOCUS, EXACT_STEPS = 0.5, 0.125  # shares of the fine world model's batch, and of its steps

@@ -29,7 +29,7 @@ class Recipe:
     cloning: int  # multiples of the steps in the settings
     practice: float
     zeal: float  # how far the best rows are favoured, where no table tells them
-    boldness: float  # the step error up to which the actor may depart in full
+    boldness: float  # the step error at which the actor may depart as far as usual
     charted: bool
     sparse: bool = False
     unwarned: bool = False  # whether the rows are few, and no terminal shows how things go wrong
@@ -66,5 +66,7 @@ class Recipe:
         return favouring_returns(value, experience, gamma, self.zeal)
 
     def departure(self, step_error: float) -> float:
-        most = constants.MOST_DEPARTURE * (constants.UNWARNED_DEPARTURE if self.unwarned else 1)
-        return min(most, constants.MOST_DEPARTURE * self.boldness / max(step_error, self.boldness))
+        """Where all episodes are alike, the clone has their common fault, and may have to go far to mend it."""
+        alike = not (self.zeal or self.charted or self.sparse)
+        most = constants.UNWARNED_DEPARTURE if self.unwarned else constants.EVEN_DEPARTURE if alike else 1
+        return constants.DEPARTURE * self.boldness / max(step_error, self.boldness / most)
