@@ -53,18 +53,19 @@ class DiffusionChains(Chained):
         return method._with_delta_unit(workshop).tried(workshop)
 
     def _with_delta_unit(self, workshop: Workshop) -> Self:
-        """Doubled while Eq. 12 drops many chains. Recordings that are all good surprise V far less than chains do."""
+        """The tightest that drops few chains. Where every recording is good, that is well above their errors."""
         probe = constants.FILTER_CHAINS, constants.PROBE_LENGTH, self.starts(workshop.experience)
 
         def dropped(unit: float, delta: float) -> float:
             tally = self.calibrated(delta_unit=unit).scout(workshop, "probe", *probe, delta=delta).tally
             return tally["dropped_chains"] / tally["chains"]
 
-        unit = measuring.delta_unit(self.models, workshop.experience, workshop.gamma, workshop.backends)
+        recorded = measuring.delta_unit(self.models, workshop.experience, workshop.gamma, workshop.backends)
+        unit = constants.TIGHTEST_UNIT * recorded
         if workshop.config.branches.gated:
             bearable = dropped(unit, math.inf) + constants.MOST_FILTERED
             while dropped(unit, shared.TRIAL_DELTA) > bearable:
-                unit *= 2
+                unit *= constants.WIDENING
         return self.calibrated(delta_unit=unit)
 
     def _with_spread(self, workshop: Workshop) -> Self:
