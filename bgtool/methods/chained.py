@@ -95,7 +95,7 @@ class Chained(Method):
         return {"Trial chains that got through": f"{self.calibration.trust:.0%}"}
 
     def lead_over_copy(self, workshop: Workshop, chains: Episodes) -> tuple[float, float]:
-        """How much more `chains` earn than a plain copy of the recordings, and its error. An actor began as one."""
+        """How much more `chains` earn than a plain copy of the recordings, and its error, or 0 and 0."""
         return 0.0, 0.0
 
     def tried(self, workshop: Workshop) -> Self:

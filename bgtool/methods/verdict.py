@@ -67,15 +67,33 @@ def _faults(found: Calibration, sparse: bool) -> Iterator[str]:
             "Nothing to gain here. In the world model, a plain copy of the recorded actions without their noise earns "
             f"{-found.lead:.2g} ± {found.lead_error:.1g} more than the trial chains. A plain DT is such a copy."
         )
+    elif _lead_is_within_error(found):
+        yield (
+            "No gain that can be trusted. In the world model, trial chains earn "
+            f"{_with_error(found.lead, found.lead_error)} against a plain copy of the recorded actions, and its "
+            f"steps err by {found.held_out_error:.0%}. A plain DT is such a copy, and false rows could spoil it. "
+            "More steps or width in [fine_world] might help."
+        )
+
+
+def _lead_is_within_error(found: Calibration) -> bool:
+    compared, error = (found.lead, found.lead_error) != (0, 0), found.held_out_error
+    sure_lead = found.lead - constants.CLEAR_GAIN * found.lead_error
+    return compared and error > constants.POOR_ERROR and sure_lead < error * abs(found.earned)
 
 
 def _comparison(found: Calibration) -> str:
-    earned, gain, error = (
-        np.format_float_positional(value, digits, fractional=False, trim="-", sign=signed)
-        for value, digits, signed in ((found.earned, 3, False), (found.gain, 2, True), (found.gain_error, 1, False))
-    )
+    earned, gain = _rounded(found.earned, 3), _with_error(found.gain, found.gain_error)
     weaker = "weaker half of the " * (found.recorded_rows < constants.FEW_ROWS)
     return (
-        f"In the world model, trial chains earn {earned}. That is {gain} ± {error} against the {weaker}recordings "
+        f"In the world model, trial chains earn {earned}. That is {gain} against the {weaker}recordings "
         "from the same starts."
     )
+
+
+def _with_error(value: float, error: float) -> str:
+    return f"{_rounded(value, 2, signed=True)} ± {_rounded(error, 1)}"
+
+
+def _rounded(value: float, digits: int, signed: bool = False) -> str:
+    return np.format_float_positional(value, digits, fractional=False, trim="-", sign=signed)

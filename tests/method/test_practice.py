@@ -107,3 +107,11 @@ def test_a_fine_world_models_weights_fade_on_few_rows(tmp_path):
     before = models.world.dynamics.hidden[0].weight.norm().item()
     workshop.train(workshop.world_job("fine world", models.world, workshop.config.fine_world))
     assert 0.85 < models.world.dynamics.hidden[0].weight.norm().item() / before < 0.95
+
+
+@pytest.mark.parametrize(("rows", "error", "compared"), [(1000, 0.1, True), (1000, 0.05, False), (2000, 0.1, False)])
+def test_a_poor_world_models_chains_are_held_against_a_copy_of_many_rows(tmp_path, monkeypatch, rows, error, compared):
+    monkeypatch.setattr(constants, "FEW_ROWS", rows)
+    workshop, models = two_ways(tmp_path)
+    method = ActorChains(models, workshop.anchors, workshop.calibration).calibrated(held_out_error=error)
+    assert (method.calibrated(support_radius=1e3).tried(workshop).calibration.lead != 0) == compared

@@ -14,11 +14,11 @@ from bgtool.branches.operations import Operations
 from bgtool.branches.replay import complete
 from bgtool.branches.support import Support
 from bgtool.config import BranchConfig, Config
-from bgtool.data.dataset import Dataset
+from bgtool.data.dataset import Dataset, Episodes
 from bgtool.expansion.starts import across_places, anywhere, beginnings, staggered
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
-from bgtool.methods.actor import constants
+from bgtool.methods.actor import constants, plain_copy
 from bgtool.methods.actor.cloning import BestEpisodesLoss, CloningLoss, cloning_job
 from bgtool.methods.actor.practice import PracticeLoss
 from bgtool.methods.actor.recipe import Recipe, actor_width, ends_are_failures
@@ -131,6 +131,11 @@ class ActorChains(Chained):
             actor_doubt=measuring.typical(chains.doubts, constants.DOUBT_QUANTILE),
             chain_doubt=measuring.typical(chains.doubts, 0.5),
         )
+
+    def lead_over_copy(self, workshop: Workshop, chains: Episodes) -> tuple[float, float]:
+        """Where a DT has rows enough to become such a copy, and a poor world model's chains could do it harm."""
+        risky = self._has_rivals(workshop.experience.dataset) and self.calibration.held_out_error > shared.POOR_ERROR
+        return plain_copy.lead_over_copy(self, workshop, chains) if risky else (0.0, 0.0)
 
     def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
         models, scales = operations.for_inference(self.models), self.models.scales

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bgtool.data.dataset import Dataset
 from bgtool.methods.actor import constants
-from bgtool.methods.constants import FEW_ROWS
+from bgtool.methods.constants import FEW_ROWS, POOR_ERROR
 from bgtool.models.scales import Scales
 from bgtool.models.value import ValueFunction
 from bgtool.training.advantages import favouring_progress, favouring_returns, unevenness
@@ -50,7 +50,7 @@ class Recipe:
 
     def is_careful(self, step_error: float) -> bool:
         """Beside a good world model the witness would only mislead. On a route, a careful actor would stand still."""
-        return not self.charted and (self.unwarned or step_error > constants.POOR_ERROR)
+        return not self.charted and (self.unwarned or step_error > POOR_ERROR)
 
     def follows_best_episodes(self, step_error: float) -> bool:
         """Practice in a poor world model can't mend the start of a clone that mixes several recordings' ways."""

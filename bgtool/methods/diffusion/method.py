@@ -3,8 +3,6 @@
 import math
 from typing import Self
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from bgtool.branches.candidates import Gate, Proposer
@@ -16,9 +14,9 @@ from bgtool.data.dataset import Dataset, Episodes
 from bgtool.expansion.starts import across_places, anywhere, beginnings, is_episodic
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
+from bgtool.methods.actor import plain_copy
 from bgtool.methods.chained import Chained
 from bgtool.methods.diffusion import constants
-from bgtool.methods.diffusion.plain_copy import copy_returns
 from bgtool.methods.diffusion.proposer import Variants
 from bgtool.methods.diffusion.refit import refit
 from bgtool.methods.workshop import Workshop
@@ -82,12 +80,7 @@ class DiffusionChains(Chained):
         return method.calibrated(chain_doubt=doubt)
 
     def lead_over_copy(self, workshop: Workshop, chains: Episodes) -> tuple[float, float]:
-        if len(chains) == 0:
-            return 0.0, 0.0
-        starts = torch.from_numpy(chains.observations[chains.starts]).to(workshop.device)
-        leads = chains.returns - copy_returns(self, workshop, starts)
-        known = np.isfinite(leads)
-        return measuring.mean_and_error(leads[known]) if known.mean() >= shared.COPIES_ON_SUPPORT else (0.0, 0.0)
+        return plain_copy.lead_over_copy(self, workshop, chains)
 
     def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
         return Variants(self, config, operations)

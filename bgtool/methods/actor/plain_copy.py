@@ -5,7 +5,9 @@ import torch
 from torch import Tensor
 
 from bgtool.branches.replay import complete
+from bgtool.data.dataset import Episodes
 from bgtool.methods import constants as shared
+from bgtool.methods import measuring
 from bgtool.methods.actor import constants
 from bgtool.methods.actor.cloning import CloningLoss, cloning_job
 from bgtool.methods.chained import Chained
@@ -14,7 +16,17 @@ from bgtool.models.actor import Actor
 from bgtool.randomness import seeded
 
 
-def copy_returns(method: Chained, workshop: Workshop, starts: Tensor) -> np.ndarray:
+def lead_over_copy(method: Chained, workshop: Workshop, chains: Episodes) -> tuple[float, float]:
+    """From the same starts, with its standard error. Both are 0 where too many of the copy's returns are unknown."""
+    if len(chains) == 0:
+        return 0.0, 0.0
+    starts = torch.from_numpy(chains.observations[chains.starts]).to(workshop.device)
+    leads = chains.returns - _copy_returns(method, workshop, starts)
+    known = np.isfinite(leads)
+    return measuring.mean_and_error(leads[known]) if known.mean() >= shared.COPIES_ON_SUPPORT else (0.0, 0.0)
+
+
+def _copy_returns(method: Chained, workshop: Workshop, starts: Tensor) -> np.ndarray:
     """In the world model from each of the states `starts`, or NaN where the copy leaves the recorded states."""
     config, experience = workshop.config.actor, workshop.experience
     with seeded(workshop.config.seed, "copy"):
