@@ -133,7 +133,7 @@ def describe(name: str, create: Callable[..., Any], observation_keys: Sequence[s
     try:
         env = create(disable_env_checker=True)
     except Exception as error:  # An env's own code runs here, and may raise anything.
-        raise CannotMake(f"Gymnasium could not make {name}: {str(error).rstrip('.')}.") from error
+        raise CannotMake(f"Gymnasium could not make {name}: {str(error).rstrip('.') or repr(error)}.") from error
     with closing(env):
         if not isinstance(env.action_space, Box):
             raise BgtoolError(f"{name} has actions {env.action_space}. Choose an env with continuous (Box) actions.")
