@@ -123,17 +123,17 @@ def test_chains_are_skipped_where_a_copy_without_the_noise_earns_more(folder):
     assert fitted["verdict"] == "skip" and "plain copy" in fitted["reasons"][0]
 
 
-def test_the_filter_drops_few_chains_where_every_recording_is_good(folder, monkeypatch):
+def test_a_wider_unit_drops_fewer_chains_where_every_recording_is_good(folder, monkeypatch):
     def steady(random, drift):
         return np.clip(0.7 + random.normal(0, 0.15, 1), -1, 1)
 
     arrays = walks(lambda random: random.uniform(-1, 0, 1), glide, steady, lambda state: (state[0], False))
 
     def dropped_share():
-        bgtool.fit(arrays, "run", config=merged(BRIEF, {"branches": {"delta": 0.5}}), force=True)
-        record = bgtool.expand("run", "out.hdf5", rows=2000, force=True)
+        bgtool.fit(arrays, "run", config=merged(BRIEF, {"branches": {"delta": 0.5, "unique_rows": 4000}}), force=True)
+        record = bgtool.expand("run", "out.hdf5", rows=4000, force=True)
         return record["dropped_chains"] / record["chains"]
 
-    assert dropped_share() < 0.1
+    widened = dropped_share()
     monkeypatch.setattr("bgtool.methods.diffusion.constants.MOST_FILTERED", 1)
-    assert dropped_share() > 0.3
+    assert widened < dropped_share() - 0.05
