@@ -16,7 +16,8 @@ ERROR_QUANTILE = 0.98  # Of an actor's branches, δ = 0.5 passes this share.
 NEGLIGIBLE_DOUBT = 0.033  # of a typical step. Three times this is half of a false step.
 
 # The verdict
-POOR_ERROR, WORST_ERROR = 0.07, 0.3  # the median held-out step error
+WORST_ERROR = 0.3  # the median held-out step error
+LEAD_PER_ERROR = 5  # Chains must lead a plain copy by a share of their return that is so many times that error.
 WRONG_REWARD, MOST_WRONG_REWARDS = 0.2, 0.1  # in deviations of the rewards, and the share of held-out rows
 CLEAR_GAIN = 2.0  # standard errors
 FEW_ROWS, TOLERATED_LOSS = 50_000, 0.1  # With fewer rows, or sparse rewards, chains may earn this share less.

@@ -62,24 +62,19 @@ def _faults(found: Calibration, sparse: bool) -> Iterator[str]:
         )
     elif not _matches_recordings(found, sparse):
         yield f"Nothing to gain here. {_comparison(found)} More varied data would give them more to combine."
-    elif found.lead + constants.CLEAR_GAIN * found.lead_error < 0:
-        yield (
-            "Nothing to gain here. In the world model, a plain copy of the recorded actions without their noise earns "
-            f"{-found.lead:.2g} ± {found.lead_error:.1g} more than the trial chains. A plain DT is such a copy."
-        )
     elif _lead_is_within_error(found):
         yield (
             "No gain that can be trusted. In the world model, trial chains earn "
-            f"{_with_error(found.lead, found.lead_error)} against a plain copy of the recorded actions, and its "
-            f"steps err by {found.held_out_error:.0%}. A plain DT is such a copy, and false rows could spoil it. "
-            "More steps or width in [fine_world] might help."
+            f"{_rounded(found.earned, 3)}, which is {_with_error(found.lead, found.lead_error)} against a plain copy "
+            f"of the recorded actions, and its steps err by {found.held_out_error:.1%}. A plain DT is such a copy, and "
+            "added rows could spoil it. More varied data might help."
         )
 
 
 def _lead_is_within_error(found: Calibration) -> bool:
-    compared, error = (found.lead, found.lead_error) != (0, 0), found.held_out_error
-    sure_lead = found.lead - constants.CLEAR_GAIN * found.lead_error
-    return compared and error > constants.POOR_ERROR and sure_lead < error * abs(found.earned)
+    """Chains seek out the world model's errors, and one that has seen few failures foresees few."""
+    compared, best_lead = (found.lead, found.lead_error) != (0, 0), found.lead + constants.CLEAR_GAIN * found.lead_error
+    return compared and best_lead < constants.LEAD_PER_ERROR * found.held_out_error * abs(found.earned)
 
 
 def _comparison(found: Calibration) -> str:

@@ -9,6 +9,7 @@ from bgtool.backends.dispatch import Backends
 from bgtool.config import resolve
 from bgtool.data.read import read_dataset
 from bgtool.methods import constants
+from bgtool.methods.actor import recipe as recipe_module
 from bgtool.methods.actor.cloning import BestEpisodesLoss, cloning_job
 from bgtool.methods.actor.method import ActorChains
 from bgtool.methods.actor.practice import PracticeLoss
@@ -46,14 +47,19 @@ def test_a_poor_world_model_calls_for_care_except_on_a_route():
     assert [free.restarts_at_beginnings(careful) for careful in (False, True)] == [0, 0.25]
 
 
-def test_the_actor_may_depart_farther_in_a_better_world_model_and_farthest_from_even_episodes():
-    even, uneven, routed = (
-        Recipe(1, 1.0, zeal=zeal, boldness=0.05, charted=charted)
-        for zeal, charted in ((0, False), (1, False), (0, True))
-    )
-    assert [even.departure(error) for error in (0, 0.04, 0.2)] == pytest.approx([1.6, 1.0, 0.2])
-    for recipe in uneven, routed:
-        assert [recipe.departure(error) for error in (0, 0.04, 0.2)] == pytest.approx([0.8, 0.8, 0.2])
+@pytest.mark.parametrize(
+    ("terminates", "even", "most"), [(True, True, 1.6), (True, False, 0.8), (False, True, 0.8), (False, False, 0.8)]
+)
+def test_the_actor_departs_farthest_from_even_episodes_that_show_how_they_end(
+    tmp_path, monkeypatch, terminates, even, most
+):
+    monkeypatch.setattr(recipe_module, "FEW_ROWS", 1000)
+    monkeypatch.setattr(recipe_module, "unevenness", lambda dataset: float(not even))
+    workshop, _ = two_ways(tmp_path)
+    workshop.scales.terminates.fill_(terminates)
+    recipe = Recipe.of(workshop.scales, workshop.experience.dataset)
+    assert recipe.departure(0) == pytest.approx(most)
+    assert recipe.departure(0.4) == pytest.approx(recipe.departure(0.2) / 2)
 
 
 def two_ways(folder, **settings):
@@ -87,8 +93,11 @@ def test_held_practice_pays_for_departing_at_the_start(tmp_path):
     assert held > free + 0.3
 
 
-def test_few_rows_that_show_no_failure_keep_the_actor_near_all_of_them():
-    recipe = Recipe(1, 1.0, zeal=0.0, boldness=0.05, charted=False, unwarned=True)
+def test_few_rows_that_show_no_failure_keep_the_actor_near_all_of_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(recipe_module, "unevenness", lambda dataset: 0.0)
+    workshop, _ = two_ways(tmp_path)
+    workshop.scales.terminates.fill_(False)
+    recipe = Recipe.of(workshop.scales, workshop.experience.dataset)
     assert recipe.is_careful(0.01) and not recipe.follows_best_episodes(0.2)
     assert [recipe.departure(error) for error in (0.04, 0.2)] == pytest.approx([0.4, 0.2])
 
@@ -109,9 +118,9 @@ def test_a_fine_world_models_weights_fade_on_few_rows(tmp_path):
     assert 0.85 < models.world.dynamics.hidden[0].weight.norm().item() / before < 0.95
 
 
-@pytest.mark.parametrize(("rows", "error", "compared"), [(1000, 0.1, True), (1000, 0.05, False), (2000, 0.1, False)])
-def test_a_poor_world_models_chains_are_held_against_a_copy_of_many_rows(tmp_path, monkeypatch, rows, error, compared):
+@pytest.mark.parametrize(("rows", "compared"), [(1000, True), (2000, False)])
+def test_an_actors_chains_are_held_against_a_copy_of_many_rows(tmp_path, monkeypatch, rows, compared):
     monkeypatch.setattr(constants, "FEW_ROWS", rows)
     workshop, models = two_ways(tmp_path)
-    method = ActorChains(models, workshop.anchors, workshop.calibration).calibrated(held_out_error=error)
+    method = ActorChains(models, workshop.anchors, workshop.calibration)
     assert (method.calibrated(support_radius=1e3).tried(workshop).calibration.lead != 0) == compared

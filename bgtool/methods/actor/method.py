@@ -133,9 +133,9 @@ class ActorChains(Chained):
         )
 
     def lead_over_copy(self, workshop: Workshop, chains: Episodes) -> tuple[float, float]:
-        """Where a DT has rows enough to become such a copy, and a poor world model's chains could do it harm."""
-        risky = self._has_rivals(workshop.experience.dataset) and self.calibration.held_out_error > shared.POOR_ERROR
-        return plain_copy.lead_over_copy(self, workshop, chains) if risky else (0.0, 0.0)
+        """Only where a DT has rows enough to become such a copy."""
+        rivalled = self._has_rivals(workshop.experience.dataset)
+        return plain_copy.lead_over_copy(self, workshop, chains) if rivalled else (0.0, 0.0)
 
     def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
         models, scales = operations.for_inference(self.models), self.models.scales

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bgtool.data.dataset import Dataset
 from bgtool.methods.actor import constants
-from bgtool.methods.constants import FEW_ROWS, POOR_ERROR
+from bgtool.methods.constants import FEW_ROWS
 from bgtool.models.scales import Scales
 from bgtool.models.value import ValueFunction
 from bgtool.training.advantages import favouring_progress, favouring_returns, unevenness
@@ -31,6 +31,7 @@ class Recipe:
     zeal: float  # how far the best rows are favoured, where no table tells them
     boldness: float  # the step error at which the actor may depart as far as usual
     charted: bool
+    boldest: float = 1.0  # the multiple of the usual departure that no lower step error lets it pass
     sparse: bool = False
     unwarned: bool = False  # whether the rows are few, and no terminal shows how things go wrong
 
@@ -46,11 +47,14 @@ class Recipe:
         zeal = unevenness(dataset)
         boldness = (1 + constants.UNEVEN_BOLDNESS * zeal) * constants.BOLD_ERROR
         unwarned = len(dataset) < FEW_ROWS and not scales.terminates
-        return cls(1, practice, zeal, boldness, charted=False, unwarned=unwarned)
+        # Where all episodes end alike, the clone has their common fault, and may have to go far to mend it.
+        boldest = constants.EVEN_DEPARTURE if scales.terminates and not zeal else 1.0
+        boldest = constants.UNWARNED_DEPARTURE if unwarned else boldest
+        return cls(1, practice, zeal, boldness, charted=False, boldest=boldest, unwarned=unwarned)
 
     def is_careful(self, step_error: float) -> bool:
         """Beside a good world model the witness would only mislead. On a route, a careful actor would stand still."""
-        return not self.charted and (self.unwarned or step_error > POOR_ERROR)
+        return not self.charted and (self.unwarned or step_error > constants.POOR_ERROR)
 
     def follows_best_episodes(self, step_error: float) -> bool:
         """Practice in a poor world model can't mend the start of a clone that mixes several recordings' ways."""
@@ -66,7 +70,4 @@ class Recipe:
         return favouring_returns(value, experience, gamma, self.zeal)
 
     def departure(self, step_error: float) -> float:
-        """Where all episodes are alike, the clone has their common fault, and may have to go far to mend it."""
-        alike = not (self.zeal or self.charted or self.sparse)
-        most = constants.UNWARNED_DEPARTURE if self.unwarned else constants.EVEN_DEPARTURE if alike else 1
-        return constants.DEPARTURE * self.boldness / max(step_error, self.boldness / most)
+        return constants.DEPARTURE * self.boldness / max(step_error, self.boldness / self.boldest)
