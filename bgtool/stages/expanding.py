@@ -67,7 +67,7 @@ def expand_run(
     elif not run.config.branches.gated:
         console.warn(f"{run.folder} was fitted with the gates off, for tests. Fit again with another preset.")
     settings = config.seed, branches, config.kernels, backends.device.type, reward and reward_digest(reward, dataset)
-    identity, added, tally = digest(run.manifest["identity"], *settings), Added(), Counter[str]()
+    identity, added, tally = digest(__version__, run.manifest["identity"], *settings), Added(), Counter[str]()
 
     with ExitStack() as stack:
         work = Path(ranks.first(lambda: str(stack.enter_context(store.resumable(out.resolve(), identity)))))
