@@ -15,13 +15,6 @@ from bgtool.randomness import subkeys
 DRAWS_PER_LINK = 2  # With its retries, a chain may draw this many times the links that it needs.
 
 
-class Stay(NamedTuple):
-    """A chain stops at the end of the link that brings its steps with a reward above `pay` to `steps`."""
-
-    steps: int
-    pay: float
-
-
 class Chains(NamedTuple):
     """G chains. Each holds its recorded segment of K steps, then `lengths` generated ones, then padding."""
 
@@ -41,9 +34,8 @@ def grow_chains(
     keys: Tensor,
     length: int,
     advance: Callable[[int], None] = lambda rows: None,
-    stay: Stay | None = None,
 ) -> tuple[Chains, Counter[str]]:
-    """Continue `segments` (G, K), which lead to `successors`, for `length` steps, a `stay` or up to a terminal.
+    """Continue `segments` (G, K), which lead to `successors`, for `length` steps or up to a terminal.
 
     A link with no passing candidate is drawn again. When that keeps failing the chain backs up, farther each
     time, and when that keeps failing it is dropped. So is, at once, a chain that can't leave its start.
@@ -92,11 +84,8 @@ def grow_chains(
         exhausted = (backups[active] > 2) & (keep * 2 ** (backups[active] - 2).clamp_min(0) >= farthest[active])
         dropped = (backups[active] > config.backups) | exhausted
         lengths[active[dropped]] = 0
-        ended = steps.terminals[active, history + lengths[active] - 1] | (lengths[active] >= length)
-        if stay:
-            kept = torch.arange(length + keep, device=device) < lengths[active, None]
-            ended |= (kept & (steps.rewards[active, history:] > stay.pay)).sum(-1) >= stay.steps
-        active = active[~dropped & ~ended]
+        terminated = steps.terminals[active, history + lengths[active] - 1]
+        active = active[~dropped & ~terminated & (lengths[active] < length)]
         progress = (count - len(active)) * length + int(lengths[active].sum())
         advance(max(progress - shown, 0))
         shown = max(progress, shown)

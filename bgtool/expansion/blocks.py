@@ -68,10 +68,12 @@ class Harvester:
     def _grow_missing(self, order: Order, blocks: list[range]) -> None:
         missing = [block for block in blocks if not self._path(order, block).exists()]
         total, left = (sum(map(len, some)) * order.length for some in (blocks, missing))
-        source = self.linker, self.experience, self.plan.starts, (self.config.seed, order.name)
+        stream = self.config.seed, order.name
         with console.progress(order.name, total, total - left) as advance:
             for block in missing:
-                chains, rows, tally = grow(*source, block, self.history, order.length, advance, order.stay)
+                chains, rows, tally = grow(
+                    self.linker, self.experience, self.plan.starts, stream, block, self.history, order.length, advance
+                )
                 episodes = assemble(chains, self.history, self.plan.prefix, rows)
                 stored = {name: torch.from_numpy(column) for name, column in vars(episodes).items()}
                 stored |= {TALLY + name: torch.tensor(count) for name, count in tally.items()}

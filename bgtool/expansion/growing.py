@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bgtool.branches.chain import Chains, Stay, grow_chains
+from bgtool.branches.chain import Chains, grow_chains
 from bgtool.branches.link import Linker
 from bgtool.errors import OUT_OF_GPU_MEMORY, BgtoolError
 from bgtool.hashing import derive_seed
@@ -31,14 +31,13 @@ def grow(
     history: int,
     length: int,
     advance: Callable[[int], None] = lambda rows: None,
-    stay: Stay | None = None,
 ) -> Grown:
     """The chains with these numbers. Each depends only on `stream` and its number."""
     keys = subkeys(derive_seed(*stream), torch.arange(numbers.start, numbers.stop, device=starts.device))
     rows = starts[(uniform(~keys, 1)[:, 0] * len(starts)).long()]
     segments = experience.window(rows, 1 - history, 0)
     try:
-        chains, tally = grow_chains(linker, segments, experience.steps.states[rows + 1], keys, length, advance, stay)
+        chains, tally = grow_chains(linker, segments, experience.steps.states[rows + 1], keys, length, advance)
         return Grown(chains, rows, tally)
     except torch.OutOfMemoryError:
         if len(numbers) == 1:
@@ -47,7 +46,7 @@ def grow(
     torch.cuda.empty_cache()
     middle = len(numbers) // 2
     first, second = (
-        grow(linker, experience, starts, stream, half, history, length, advance, stay)
+        grow(linker, experience, starts, stream, half, history, length, advance)
         for half in (numbers[:middle], numbers[middle:])
     )
     steps = Steps(*map(torch.cat, zip(first.chains.steps, second.chains.steps, strict=True)))

@@ -5,15 +5,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from bgtool.branches.chain import Stay
-
 
 class Order(NamedTuple):
     name: str
     length: int  # generated steps in an episode, unless it terminates
     rows: int  # unique ones
     makes_up: bool = True  # whether more chains are begun for those that are dropped or terminate
-    stay: Stay | None = None  # ends an episode sooner
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from bgtool.branches.candidates import Gate
-from bgtool.branches.chain import Stay
 from bgtool.branches.gates import SupportGate
 from bgtool.branches.operations import Operations
 from bgtool.branches.support import Support
@@ -63,23 +62,15 @@ class Chained(Method):
         length = branches.length or (limit if gets_through else max(self.calibration.reach // 2, 1))
         length = min(length, limit - prefix)
         rows = branches.rows or max(rows_to_add(dataset), branches.unique_rows, prefix + length)
-        unique = min(branches.unique_rows, rows)
-        openings = [self._openings(dataset, branches, unique, length)] if prefix + length == limit else []
-        openings = [order for order in openings if order.rows and self.wants_openings(dataset)]
-        chains = Order("chains", length, unique - sum(order.rows for order in openings))
-        return Plan(self.starts(experience), prefix, (chains, *openings), rows, False)
-
-    def _openings(self, dataset: Dataset, config: BranchConfig, unique: int, longest: int) -> Order:
-        scales, limit = self.models.scales, self.calibration.episode_limit
-        length = math.ceil(limit / shared.OPENINGS_PER_LIMIT)
-        wanted = config.openings * unique * length
-        if scales.charted and not dataset.terminals.any():
-            # One that stopped on its way would earn what the recordings do, and a DT would mix the two up.
-            stay = Stay(math.ceil(limit / shared.STAYS_PER_LIMIT), float(scales.reward_mean))
-            return Order("openings", longest, int(min(wanted, shared.MOST_ARRIVING * unique)), stay=stay)
-        if scales.charted:  # No chain idles on a goal that ends it, so more and shorter openings show the setting off.
-            length = min(length, shared.OPENING_BRANCHES * scales.horizon)
-        return Order("openings", length, int(min(wanted, shared.MOST_OPENINGS * unique) / length) * length)
+        unique, opening = min(branches.unique_rows, rows), math.ceil(limit / shared.OPENINGS_PER_LIMIT)
+        wanted = self.wants_openings(dataset) and prefix + length == limit
+        room = min(branches.openings * unique * opening, unique / 2) * wanted
+        # No chain idles on a goal that ends it, so more and shorter openings show the setting off.
+        if self.models.scales.charted and dataset.terminals.any():
+            opening = min(opening, shared.OPENING_BRANCHES * self.models.scales.horizon)
+        opening_rows = int(room / opening) * opening
+        orders = Order("chains", length, unique - opening_rows), Order("openings", opening, opening_rows)
+        return Plan(self.starts(experience), prefix, orders if opening_rows else orders[:1], rows, False)
 
     def finish(
         self, experience: Experience, plan: Plan, grown: Sequence[Episodes], value: tails.Value

@@ -28,6 +28,4 @@ NOTABLE_DISPUTES = 0.01
 ROWS_PER_ORIGINAL = 3, 8  # added. Recorded rows take up much of a small DT, so the second where the file stays handy:
 HANDY_ROWS, HANDY_NUMBERS = 8_000_000, 600_000_000  # added, in all
 OPENINGS_PER_LIMIT = 6
-STAYS_PER_LIMIT = 16  # Where a table leads to a place that pays, an opening goes there and stays so long.
-MOST_OPENINGS, MOST_ARRIVING = 0.5, 0.9  # of the unique rows; the second for openings that arrive
 OPENING_BRANCHES = 4  # an opening's length where episodes terminate

@@ -4,11 +4,10 @@ from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 import torch
 
 from bgtool.branches.candidates import Branches
-from bgtool.branches.chain import Stay, grow_chains
+from bgtool.branches.chain import grow_chains
 from bgtool.branches.link import Link
 from bgtool.config import resolve
 from bgtool.expansion import tails
@@ -18,7 +17,7 @@ from bgtool.models.steps import Steps
 HISTORY, HORIZON, REJECTED = 3, 10, -99.0
 
 
-def grow(passes, length=40, terminal_at=-1, paid_from=0, stay=None):
+def grow(passes, length=40, terminal_at=-1):
     """One chain whose state counts its steps. `passes(state, call)` says whether a link has a candidate."""
     asked = []
 
@@ -27,14 +26,14 @@ def grow(passes, length=40, terminal_at=-1, paid_from=0, stay=None):
         asked.append(int(state))
         found = passes(int(state), len(asked))
         states = state[:, None] + torch.arange(HORIZON)[:, None]
-        rewards = (states[..., 0] >= paid_from).float() if found else torch.full((1, HORIZON), REJECTED)
+        rewards = torch.full((1, HORIZON), 1.0 if found else REJECTED)
         branch = Branches(Steps(states, states, rewards, states[..., 0] == terminal_at), states + 1, rewards * 0)
         return Link(branch, torch.tensor([found]), torch.tensor([0.25]), torch.tensor([0.75])), Counter()
 
     linker = SimpleNamespace(config=resolve({"preset": "small"}).branches, keep=5, link=link)
     past = torch.arange(-HISTORY, 0.0).view(1, -1, 1)
     segment = Steps(past, past, torch.zeros(1, HISTORY), torch.zeros(1, HISTORY, dtype=torch.bool))
-    chains, tally = grow_chains(linker, segment, torch.zeros(1, 1), torch.tensor([0]), length, stay=stay)
+    chains, tally = grow_chains(linker, segment, torch.zeros(1, 1), torch.tensor([0]), length)
     return chains, tally, asked
 
 
@@ -53,19 +52,6 @@ def test_a_failed_link_is_drawn_again_and_never_written():
     assert written.observations[:, 0].tolist() == list(range(13))
     assert (written.rewards == 1).all()
     assert written.timeouts.tolist() == [False] * 12 + [True]
-
-
-@pytest.mark.parametrize(("paid_from", "length"), [(0, 10), (12, 20), (13, 25), (99, 40)])
-def test_a_chain_stops_once_it_has_been_paid_for_its_stay(paid_from, length):
-    written = episode(grow(lambda state, call: True, paid_from=paid_from, stay=Stay(8, 0.5))[0])
-    assert written.timeouts.tolist() == [False] * (length - 1) + [True]
-    assert written.returns.tolist() == [max(length - paid_from, 0)]
-
-
-def test_steps_that_a_chain_backed_over_do_not_count_towards_its_stay():
-    chains, tally, _ = grow(lambda state, call: state != 20 or call > 9, paid_from=10, stay=Stay(12, 0.5))
-    assert tally["backups"] == 1
-    assert chains.lengths.tolist() == [25]
 
 
 def test_a_chain_backs_up_before_it_is_dropped():

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bgtool.branches.calibration import Calibration
-from bgtool.branches.chain import Stay
 from bgtool.config import resolve
 from bgtool.data.dataset import Dataset
 from bgtool.expansion import repeats
@@ -31,9 +30,7 @@ def plan_for(
         rows, rows, rows[:, 0], ends & terminates, ends & ~np.array(terminates), continues, ends | True, resets, Path()
     )
     value = SimpleNamespace(promise=lambda states: states[:, 0], scales=SimpleNamespace(charted=False))
-    models = SimpleNamespace(
-        value=value, scales=SimpleNamespace(charted=charted, horizon=10, reward_levels=(), reward_mean=0.25)
-    )
+    models = SimpleNamespace(value=value, scales=SimpleNamespace(charted=charted, horizon=10, reward_levels=()))
     fitted = method(models, None, Calibration(0.99, 600, held_out_error=error, trust=trust, reach=80))
     return fitted.plan(Experience(dataset, 0.99, torch.device("cpu")), resolve({"preset": "small"}))
 
@@ -79,12 +76,6 @@ def test_openings_are_where_episodes_may_start_anywhere_or_routes_are_long():
     assert plan_for().orders[1][1:3] == (100, 120_000)
     assert len(plan_for(from_resets=True).orders) == len(plan_for(method=ActorChains, count=20_000).orders) == 1
     assert plan_for(from_resets=True, method=ActorChains, charted=True, terminates=True).orders[1][1:3] == (40, 120_000)
-
-
-def test_where_a_place_pays_and_nothing_ends_openings_go_all_the_way_to_it():
-    chains, openings = plan_for(charted=True).orders
-    assert (chains.length, chains.rows, chains.stay) == (600, 24_000, None)
-    assert (openings.length, openings.rows, openings.stay) == (600, 216_000, Stay(38, 0.25))
 
 
 def test_a_gait_gets_no_openings():
