@@ -82,7 +82,7 @@ def filter_rows(config: Config, backends: Backends, watch: Stopwatch, scratch: P
     compiled, kernel = torch.compile(filter_branches, dynamic=False), backends.filter()
     arguments = candidates, 0.995, 0.5
     contenders = _stock(lambda: filter_branches(*arguments)[1], lambda: compiled(*arguments)[1], config, watch)
-    # Launched as the compiled baseline is: on a GPU, a call from Python takes longer than either kernel.
+    # Launched as the compiled baseline is, so that on a GPU neither pays for Python's call.
     seconds = watch.medians(contenders | {"bgtool": replayed(lambda: kernel(*arguments)[1], backends.device)})
     limit = sum(part.nbytes for part in candidates) / watch.peak_bytes()
     return [row(f"TD(n) filter, {count:,} candidates", "candidates/s", count, seconds, limit)]

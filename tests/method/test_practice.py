@@ -48,18 +48,29 @@ def test_a_poor_world_model_calls_for_care_except_on_a_route():
 
 
 @pytest.mark.parametrize(
-    ("terminates", "even", "most"), [(True, True, 1.6), (True, False, 0.8), (False, True, 0.8), (False, False, 0.8)]
+    ("terminates", "even", "departures"),
+    [
+        (True, True, [1.6, 1.0, 0.2]),
+        (True, False, [0.8, 0.8, 0.6]),
+        (False, True, [0.8, 0.8, 0.2]),
+        (False, False, [0.8, 0.8, 0.6]),
+    ],
 )
 def test_the_actor_departs_farthest_from_even_episodes_that_show_how_they_end(
-    tmp_path, monkeypatch, terminates, even, most
+    tmp_path, monkeypatch, terminates, even, departures
 ):
     monkeypatch.setattr(recipe_module, "FEW_ROWS", 1000)
     monkeypatch.setattr(recipe_module, "unevenness", lambda dataset: float(not even))
     workshop, _ = two_ways(tmp_path)
     workshop.scales.terminates.fill_(terminates)
     recipe = Recipe.of(workshop.scales, workshop.experience.dataset)
-    assert recipe.departure(0) == pytest.approx(most)
+    assert [recipe.departure(error) for error in (0, 0.04, 0.2)] == pytest.approx(departures)
     assert recipe.departure(0.4) == pytest.approx(recipe.departure(0.2) / 2)
+
+
+def test_on_a_route_the_actor_departs_no_farther_than_usual():
+    routed = Recipe(1, 1.0, zeal=0.0, boldness=0.05, charted=True)
+    assert [routed.departure(error) for error in (0, 0.04, 0.2)] == pytest.approx([0.8, 0.8, 0.2])
 
 
 def two_ways(folder, **settings):
