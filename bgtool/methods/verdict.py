@@ -62,7 +62,7 @@ def _faults(found: Calibration, sparse: bool) -> Iterator[str]:
         )
     elif not _matches_recordings(found, sparse):
         yield f"Nothing to gain here. {_comparison(found)} More varied data would give them more to combine."
-    elif _lead_is_within_error(found):
+    elif found.held_out_error <= constants.WORST_ERROR and _lead_is_within_error(found):
         yield (
             "No gain that can be trusted. In the world model, trial chains earn "
             f"{_rounded(found.earned, 3)}, which is {_with_error(found.lead, found.lead_error)} against a plain copy "

@@ -36,5 +36,10 @@ def test_each_finding_has_its_verdict_and_its_sentence(changes, verdict, said):
     assert said in " ".join(found.reasons)
 
 
+def test_physics_that_was_not_learned_is_the_only_reason_where_it_also_hides_the_lead():
+    (reason,) = judge(replace(SOUND, held_out_error=0.5, lead=18, lead_error=3)).reasons
+    assert "physics was not learned" in reason
+
+
 def test_where_only_arriving_is_paid_chains_may_arrive_a_little_less_often():
     assert [judge(replace(SOUND, gain=gain), sparse=True).verdict for gain in (-8, -30)] == ["use", "skip"]
