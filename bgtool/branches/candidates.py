@@ -17,6 +17,8 @@ class Branches:
     steps: Steps  # H steps
     next_states: Tensor  # (..., H, S)
     witness: Tensor | Callable[[Steps, Tensor], Tensor]  # the doubts, or a function of the other two that gives them
+    # With this, candidates are blank until it is given their rows and columns. It says which came out finite.
+    fill: Callable[[Tensor, Tensor], Tensor] | None = None
 
     @cached_property
     def doubts(self) -> Tensor:

@@ -23,6 +23,7 @@ from bgtool.randomness import normal
 # A segment's candidates are tested down to each of these places in turn, and then the rest, until none can win.
 # On a GPU a round costs more than the rows in it.
 ROUNDS = {"cpu": (2, 8), "cuda": ()}
+FILLING_ROUNDS = {"cpu": (1,), "cuda": ()}  # where candidates are made only as they are tested
 
 
 class Link(NamedTuple):
@@ -71,7 +72,8 @@ class Linker:
         passed = Candidates(segment_q, segment.rewards[:, -1], steps.rewards, q_values, steps.terminals, standing)
         errors, best = torch.zeros_like(rank), torch.full_like(keys, -1)
         tally = Counter(not_finite=int((~finite).sum()))
-        for first, last in pairwise((0, *ROUNDS[rank.device.type], rank.shape[1])):
+        rounds = (FILLING_ROUNDS if branches.fill else ROUNDS)[rank.device.type]
+        for first, last in pairwise((0, *rounds, rank.shape[1])):
             bar = standing.gather(1, best.clamp_min(0)[:, None]).masked_fill(best[:, None] < 0, -math.inf)
             hopeful = (places >= first) & (places < last) & (rank > bar)
             if not hopeful.any():
@@ -96,6 +98,10 @@ class Linker:
     ) -> tuple[tuple[Tensor, Tensor], Tensor]:
         """Which of the `hopeful` (G, N) pass every gate and still rank above their segment's `bar`, and that rank."""
         rows, columns = hopeful.nonzero().unbind(1)
+        if branches.fill:
+            finite = branches.fill(rows, columns)
+            tally["not_finite"] += int((~finite).sum())
+            rows, columns = rows[finite], columns[finite]
         rank = rank[rows, columns]
         for gate in self.gates:
             if len(rows) == 0:

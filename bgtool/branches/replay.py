@@ -1,5 +1,7 @@
 """Paths through the world model as candidates: their rewards, terminals and worth."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from bgtool.branches import outcomes
@@ -15,6 +17,13 @@ def doubt(witness: WorldModel, features: Tensor, states: Tensor, next_states: Te
     """The root mean square of a world model's residual on each step, in units of a typical step."""
     residual = witness.scaled_change(features) - (next_states - states) / witness.scales.change_std[0]
     return residual.square().mean(-1).sqrt()
+
+
+def witnessed(models: Generator) -> Callable[[Steps, Tensor], Tensor]:
+    def doubts(steps: Steps, next_states: Tensor) -> Tensor:
+        return doubt(models.witness, models.scales.features(steps.states, steps.actions), steps.states, next_states)
+
+    return doubts
 
 
 def worth(value: ValueFunction, gamma: float, rewards: Tensor, ending: Tensor, last_states: Tensor) -> Tensor:
@@ -34,9 +43,5 @@ def complete(
         if reward
         else outcomes.learned(models, gamma, models.scales.features(states, actions))
     )
-
-    def witness(steps: Steps, next_states: Tensor) -> Tensor:
-        return doubt(models.witness, models.scales.features(steps.states, steps.actions), steps.states, next_states)
-
-    branches = Branches(Steps(states, actions, found.rewards, found.terminals), next_states, witness)
+    branches = Branches(Steps(states, actions, found.rewards, found.terminals), next_states, witnessed(models))
     return branches, worth(models.value, gamma, found.earned, found.ending, next_states[:, :, -1])

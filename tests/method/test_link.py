@@ -29,9 +29,24 @@ def disagreement(steps, next_states):
     return (next_states - steps.states)[..., 0].abs()
 
 
-@pytest.mark.parametrize("rounds", link.ROUNDS.values())
-def test_the_best_passing_candidate_is_chosen(rounds, monkeypatch):
-    monkeypatch.setitem(link.ROUNDS, "cpu", rounds)
+def left_blank(branches, rank):
+    """The same candidates, which appear only when they are asked for. Their rank hides which are not finite."""
+    blanks = [torch.zeros_like(part) for part in (*branches.steps, branches.next_states)]
+
+    def fill(rows, columns):
+        for blank, part in zip(blanks, (*branches.steps, branches.next_states), strict=True):
+            assert not blank[rows, columns].any()
+            blank[rows, columns] = part[rows, columns]
+        return rank[rows, columns].isfinite()
+
+    return Branches(Steps(*blanks[:-1]), blanks[-1], disagreement, fill), rank.nan_to_num(9, 9)
+
+
+@pytest.mark.parametrize("device", link.ROUNDS)
+@pytest.mark.parametrize("blank", [False, True])
+def test_the_best_passing_candidate_is_chosen(device, blank, monkeypatch):
+    table = link.FILLING_ROUNDS if blank else link.ROUNDS
+    monkeypatch.setitem(table, "cpu", rounds := table[device])
     torch.manual_seed(0)
     states, next_states = torch.randn(2, SEGMENTS, COUNT, HORIZON, 2)
     steps = Steps(states, states, 0.3 * torch.randn(states.shape[:-1]), torch.rand(states.shape[:-1]) < 0.1)
@@ -40,8 +55,9 @@ def test_the_best_passing_candidate_is_chosen(rounds, monkeypatch):
     segment, keys, wandering = steps.at(slice(None), 0), torch.arange(SEGMENTS), torch.rand(SEGMENTS) < 0.3
     value = SimpleNamespace(q=lambda steps, next_states, gamma: steps.rewards + 0.3 * next_states[..., 1])
     config, trust = resolve({"preset": "small"}).branches, TrustGate(2.0)
+    proposed = left_blank(branches, rank) if blank else (branches, rank)
     linker = link.Linker(
-        lambda *_: (branches, rank), [fussy, trust], filter_branches, value, Calibration(GAMMA, 10), config, HORIZON
+        lambda *_: proposed, [fussy, trust], filter_branches, value, Calibration(GAMMA, 10), config, HORIZON
     )
     made, tally = linker.link(segment, states[:, 0, 0], keys, wandering)
 
@@ -61,4 +77,7 @@ def test_the_best_passing_candidate_is_chosen(rounds, monkeypatch):
     least = errors.abs().masked_fill(~standing, torch.inf).amin(-1)
     torch.testing.assert_close(made.least_error[~found], least[~found])
     assert tally["accepted"] >= found.sum()
-    assert tally["candidates"] < 0.6 * rank.numel() if rounds else tally["candidates"] == rank.numel()
+    assert tally["not_finite"] >= COUNT
+    assert (
+        tally["candidates"] < (0.8 if blank else 0.6) * rank.numel() if rounds else tally["candidates"] == rank.numel()
+    )

@@ -135,3 +135,21 @@ def test_an_actors_chains_are_held_against_a_copy_of_many_rows(tmp_path, monkeyp
     workshop, models = two_ways(tmp_path)
     method = ActorChains(models, workshop.anchors, workshop.calibration)
     assert (method.calibrated(support_radius=1e3).tried(workshop).calibration.lead != 0) == compared
+
+
+def test_a_rollout_is_the_same_whichever_others_are_asked_for(tmp_path):
+    workshop, models = two_ways(tmp_path)
+    propose = ActorChains(models, workshop.anchors, workshop.calibration).proposer(
+        workshop.config.branches, workshop.backends
+    )
+    rows = torch.arange(20, 26)
+    segment, state = workshop.experience.window(rows, -9, 0), workshop.experience.steps.states[rows + 1]
+    (whole, rank), (part, _) = (propose(segment, state[:, 0], state, rows) for _ in range(2))
+    asked = rank > 0
+    assert whole.fill(*rank.isfinite().nonzero().unbind(1)).all() and part.fill(*asked.nonzero().unbind(1)).all()
+
+    assert torch.equal(whole.steps.states[:, :, 0], state[:, None].expand(-1, 4, -1))
+    torch.testing.assert_close(whole.next_states, models.world.advance(*whole.steps[:2]))
+    torch.testing.assert_close(part.steps.at(asked), whole.steps.at(asked))
+    assert not part.steps.actions[~asked].any()
+    assert whole.steps.actions.std(1).mean() > 0.1

@@ -8,10 +8,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from bgtool.branches.candidates import Branches, Gate, Proposer
+from bgtool.branches.candidates import Gate, Proposer
 from bgtool.branches.gates import TrustGate
 from bgtool.branches.operations import Operations
-from bgtool.branches.replay import complete
 from bgtool.branches.support import Support
 from bgtool.config import BranchConfig, Config
 from bgtool.data.dataset import Dataset, Episodes
@@ -21,15 +20,15 @@ from bgtool.methods import measuring
 from bgtool.methods.actor import constants, plain_copy
 from bgtool.methods.actor.cloning import BestEpisodesLoss, CloningLoss, cloning_job
 from bgtool.methods.actor.practice import PracticeLoss
+from bgtool.methods.actor.proposer import NoisyRollouts
 from bgtool.methods.actor.recipe import Recipe, actor_width, ends_are_failures
 from bgtool.methods.chained import Chained
 from bgtool.methods.workshop import Workshop
 from bgtool.models.actor import Actor
 from bgtool.models.generator import Generator, new_value, new_worlds
 from bgtool.models.scales import Scales
-from bgtool.models.steps import Steps
 from bgtool.models.world import WorldModel
-from bgtool.randomness import normal, repeated, seeded
+from bgtool.randomness import repeated, seeded
 from bgtool.training.experience import Experience, evenly
 from bgtool.training.loop import Job
 
@@ -138,23 +137,7 @@ class ActorChains(Chained):
         return plain_copy.lead_over_copy(self, workshop, chains) if rivalled else (0.0, 0.0)
 
     def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
-        models, scales = operations.for_inference(self.models), self.models.scales
-        count = constants.CANDIDATES * config.proposals
-
-        def propose(segment: Steps, segment_q: Tensor, state: Tensor, keys: Tensor) -> tuple[Branches, Tensor]:
-            """The actor's action at each state, with noise as in the data."""
-            noise = normal(keys, scales.horizon * count * scales.action_size).view(len(keys), scales.horizon, count, -1)
-            states, actions = [state[:, None].expand(-1, count, -1)], []
-            for error in (noise * models.actor.noise * config.actor_noise).unbind(1):
-                actions.append(scales.clip_actions(models.actor(states[-1]) + error))
-                states.append(models.world.advance(states[-1], actions[-1]))
-            branches, worths = complete(
-                models, self.calibration.gamma, self.reward, torch.stack(states, 2), torch.stack(actions, 2)
-            )
-            # The actor has done the planning. Ranking would only pick the luckiest noise, which teaches no recovery.
-            return branches, torch.where(worths.isfinite(), normal(~keys, count), worths)
-
-        return propose
+        return NoisyRollouts(self, config, operations)
 
     def support(self, operations: Operations) -> Support:
         roomy = replace(self.calibration, support_radius=constants.LEEWAY * self.calibration.support_radius)
