@@ -54,6 +54,14 @@ class Chained(Method):
     def kept_steps(self, config: BranchConfig) -> int:
         return min(config.keep_steps, self.models.scales.horizon)
 
+    def unique_rows(self, config: BranchConfig, rows: int) -> int:
+        """How many of the `rows` to add are generated. The others are repeats."""
+        return min(config.unique_rows, rows)
+
+    def chain_weights(self, chains: Episodes) -> np.ndarray:
+        """How often each whole chain is repeated, if it gains."""
+        return np.ones(len(chains.starts))
+
     def plan(self, experience: Experience, config: Config) -> Plan:
         branches, dataset, limit = config.branches, experience.dataset, self.calibration.episode_limit
         # A reset is what evaluation starts from. Elsewhere a recorded step would only teach a step astray.
@@ -62,7 +70,7 @@ class Chained(Method):
         length = branches.length or (limit if gets_through else max(self.calibration.reach // 2, 1))
         length = min(length, limit - prefix)
         rows = branches.rows or max(rows_to_add(dataset), branches.unique_rows, prefix + length)
-        unique, opening = min(branches.unique_rows, rows), math.ceil(limit / shared.OPENINGS_PER_LIMIT)
+        unique, opening = self.unique_rows(branches, rows), math.ceil(limit / shared.OPENINGS_PER_LIMIT)
         wanted = self.wants_openings(dataset) and prefix + length == limit
         room = min(branches.openings * unique * opening, unique / 2) * wanted
         # No chain idles on a goal that ends it, so more and shorter openings show the setting off.
@@ -85,7 +93,7 @@ class Chained(Method):
             regions = regions_of(self.models.scales, states, self.anchors)
             weights = rarity_weights(regions, episodes.lengths, np.arange(len(weights)) >= whole)
             weights[whole:] *= improves.mean()
-        weights[:whole] *= improves
+        weights[:whole] *= improves * self.chain_weights(grown[0])
         return episodes, weights
 
     def verdict(self) -> Verdict:

@@ -1,4 +1,4 @@
-"""The recorded rows that are worth copying."""
+"""The recorded rows, and the chains, that are worth copying."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bgtool.data.dataset import Dataset
+from bgtool.data.dataset import Dataset, Episodes
 from bgtool.models.value import ValueFunction
 from bgtool.randomness import repeated
 from bgtool.training.backup import Backup, backup
@@ -49,13 +49,30 @@ def favouring_returns(value: ValueFunction, experience: Experience, gamma: float
 @torch.no_grad()
 def favouring_progress(value: ValueFunction, experience: Experience, gamma: float) -> Tensor:
     """Rows with repeats, nearly all of which get on through the table of places at a good share of its pace."""
-    scales, paces = value.scales, []
-    rows, backups = _judged(experience, scales.horizon, gamma)
-    for each in backups:
-        here, there = value.of_place(each.states), each.earned + each.discount * value.of_place(each.later_states)
-        waiting = (1 - gamma**scales.horizon) * (here - scales.return_base)
-        paces.append(1 + (there - here) / waiting.clamp_min(LEAST_WAITING * scales.return_unit))
-    return repeated(rows, ((torch.cat(paces) - GOOD_PACE) / PACE_BLUR).sigmoid() + ANY_ROW, JUDGED_ROWS)
+    rows, backups = _judged(experience, value.scales.horizon, gamma)
+    moves = ((each.states, each.earned, each.discount, each.later_states) for each in backups)
+    paces = torch.cat([_pace(value, gamma**value.scales.horizon, *move) for move in moves])
+    return repeated(rows, ((paces - GOOD_PACE) / PACE_BLUR).sigmoid() + ANY_ROW, JUDGED_ROWS)
+
+
+@torch.no_grad()
+def pace_weights(value: ValueFunction, chains: Episodes, gamma: float) -> np.ndarray:
+    """Near 1 for a chain that gets on through the table of places faster than most rows do, and near 0 if slower."""
+    columns = chains.observations, chains.rewards, np.float32(gamma) * ~chains.terminals, chains.next_observations
+    chunks = (torch.from_numpy(column).to(value.scales.return_base.device).split(ROWS_AT_ONCE) for column in columns)
+    steps = torch.cat([_pace(value, gamma, *move) for move in zip(*chunks, strict=True)]).cpu().double()
+    paces = np.add.reduceat(steps.numpy(), chains.starts) / chains.lengths
+    usual = np.quantile(paces, 0.5, weights=chains.lengths, method="inverted_cdf")
+    return torch.from_numpy((paces - usual) / PACE_BLUR).sigmoid().numpy() + ANY_ROW
+
+
+def _pace(
+    value: ValueFunction, patience: float, states: Tensor, earned: Tensor, discount: Tensor, later: Tensor
+) -> Tensor:
+    """Of moves from `states` to `later` ones. `patience` is the discount on one that doesn't terminate."""
+    here, there = value.of_place(states), earned + discount * value.of_place(later)
+    waiting = (1 - patience) * (here - value.scales.return_base)
+    return 1 + (there - here) / waiting.clamp_min(LEAST_WAITING * value.scales.return_unit)
 
 
 def in_best_episodes(dataset: Dataset) -> np.ndarray:

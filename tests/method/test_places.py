@@ -1,5 +1,7 @@
 """The table of places, on a hairpin that short recordings cover piece by piece."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from bgtool.branches.outcomes import where_recorded
 from bgtool.data.read import read_dataset
 from bgtool.expansion.starts import across_places, anywhere
 from bgtool.models.value import ValueFunction
-from bgtool.training.advantages import favouring_progress, favouring_returns, unevenness
+from bgtool.training.advantages import favouring_progress, favouring_returns, pace_weights, unevenness
 from bgtool.training.experience import Experience
 from bgtool.training.places import spread_over_places, with_places
 from bgtool.training.statistics import measure_scales
@@ -86,6 +88,29 @@ def test_the_rows_to_copy_head_for_the_goal_from_all_along_the_route(solved):
     rows = favouring_progress(value, experience, GAMMA)
     assert (experience.steps.actions[rows] > 0).float().mean() > 0.9
     assert 0.3 < (experience.steps.states[rows, 0] < GAP / 2).float().mean() < 0.7
+
+
+def chains_at(speeds, cost):
+    """From several places to the goal, at these multiples of the recorded speed."""
+    routes = [np.arange(1 + number, LENGTH, speed * STEP) for number, speed in enumerate(speeds)]
+    arrived = np.concatenate([route == route[-1] for route in routes])
+    states = place(np.concatenate(routes)).astype("f4")
+    return SimpleNamespace(
+        observations=states,
+        next_observations=np.roll(states, -1, 0),
+        rewards=arrived.astype("f4") - cost,
+        terminals=arrived,
+        lengths=(lengths := np.array([len(route) for route in routes])),
+        starts=lengths.cumsum() - lengths,
+    )
+
+
+@pytest.mark.parametrize("cost", [0, 1])
+def test_a_chain_is_weighed_by_its_pace_and_not_by_its_length(cost):
+    _, value = charted(hairpin(lambda arrived, random: arrived - cost))
+    weights = pace_weights(value, chains_at([1.2, 0.8, 1.2, 0.4, 1.2, 0.8], cost), GAMMA)
+    assert weights[::2].min() > 0.95 and 0 < weights[3] < 0.02
+    assert pace_weights(value, chains_at([1.0] * 6, cost), GAMMA) == pytest.approx(0.5, abs=0.05)
 
 
 def test_anchors_cover_a_route_whose_rows_crowd_into_one_place(solved):

@@ -82,6 +82,21 @@ def test_a_gait_gets_no_openings():
     assert len(plan_for(error=0.2, from_resets=True, method=ActorChains, charted=True, terminates=True).orders) == 1
 
 
+@pytest.mark.parametrize(
+    ("error", "charted", "count", "unique"),
+    [
+        (0.2, True, 1_000_000, 960_000),
+        (0.2, True, 500_000, 500_000),
+        (0.2, True, 20_000, 240_000),
+        (0.0, True, 1_000_000, 240_000),
+        (0.2, False, 1_000_000, 240_000),
+    ],
+)
+def test_a_gait_on_a_route_gets_more_unique_rows_where_there_is_room_to_repeat_the_best(error, charted, count, unique):
+    plan = plan_for(error=error, from_resets=True, method=ActorChains, charted=charted, terminates=True, count=count)
+    assert sum(order.rows for order in plan.orders) == unique
+
+
 def test_chains_that_never_get_through_are_cut_short():
     assert [plan_for(trust=trust).orders[0].length for trust in (1.0, 0.5, 0.0)] == [600, 600, 40]
 

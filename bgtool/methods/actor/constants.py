@@ -34,4 +34,5 @@ CRITIC_STRIDE = 4  # Neighbouring states would teach the value function the same
 CANDIDATES = 2  # for each proposal that the denoiser would make
 LEEWAY = 2  # times the support's radius: a gait that keeps its balance passes between the recorded states.
 GAIT_ERROR = 0.01  # A higher step error tells of contacts.
+ROUTE_SURPLUS, FEWEST_ROUTE_REPEATS = 4, 8  # times the unique rows, where each still comes so often on average
 VALUED_STARTS = 20_000

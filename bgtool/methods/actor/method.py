@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,6 +30,7 @@ from bgtool.models.generator import Generator, new_value, new_worlds
 from bgtool.models.scales import Scales
 from bgtool.models.world import WorldModel
 from bgtool.randomness import repeated, seeded
+from bgtool.training.advantages import pace_weights
 from bgtool.training.experience import Experience, evenly
 from bgtool.training.loop import Job
 
@@ -175,8 +177,22 @@ class ActorChains(Chained):
 
     def wants_openings(self, dataset: Dataset) -> bool:
         """Otherwise not for a gait. Openings earn what failed recordings do, and a DT would take to standing."""
-        is_gait = self.calibration.held_out_error > constants.GAIT_ERROR
-        return self._has_rivals(dataset) or (super().wants_openings(dataset) and not is_gait)
+        return self._has_rivals(dataset) or (super().wants_openings(dataset) and not self._walks_a_route)
+
+    @property
+    def _walks_a_route(self) -> bool:
+        return self.models.scales.charted and self.calibration.held_out_error > constants.GAIT_ERROR
+
+    def unique_rows(self, config: BranchConfig, rows: int) -> int:
+        """More for a gait on a route, or a DT learns the noise of a few hundred chains before it learns the way."""
+        more = min(constants.ROUTE_SURPLUS * config.unique_rows, rows // constants.FEWEST_ROUTE_REPEATS)
+        return max(super().unique_rows(config, rows), more * self._walks_a_route)
+
+    def chain_weights(self, chains: Episodes) -> np.ndarray:
+        """A chain that dithers has the more rows for it, and they would teach a DT to stand."""
+        if self._walks_a_route:
+            return pace_weights(self.models.value, chains, self.calibration.gamma)
+        return super().chain_weights(chains)
 
     def proposer_name(self, config: Config) -> str:
         return "actor"
