@@ -1,15 +1,20 @@
 """The table of places, on a hairpin that short recordings cover piece by piece."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from data_samples import episodes
 
 from bgtool.backends.dispatch import Backends
+from bgtool.branches.calibration import Calibration
 from bgtool.branches.outcomes import where_recorded
 from bgtool.data.read import read_dataset
+from bgtool.expansion.plan import Order, Plan
 from bgtool.expansion.starts import across_places, anywhere
+from bgtool.methods.actor.method import ActorChains
 from bgtool.models.value import ValueFunction
 from bgtool.training.advantages import favouring_progress, favouring_returns, pace_weights, unevenness
 from bgtool.training.experience import Experience
@@ -95,14 +100,22 @@ def chains_at(speeds, cost):
     routes = [np.arange(1 + number, LENGTH, speed * STEP) for number, speed in enumerate(speeds)]
     arrived = np.concatenate([route == route[-1] for route in routes])
     states = place(np.concatenate(routes)).astype("f4")
-    return SimpleNamespace(
+    return replace(
+        episodes([len(route) for route in routes], 2, 1),
         observations=states,
         next_observations=np.roll(states, -1, 0),
         rewards=arrived.astype("f4") - cost,
         terminals=arrived,
-        lengths=(lengths := np.array([len(route) for route in routes])),
-        starts=lengths.cumsum() - lengths,
+        timeouts=np.zeros_like(arrived),
     )
+
+
+def repeat_weights(solved, step_error, **grown):
+    experience, value = solved
+    models = SimpleNamespace(value=value, scales=value.scales)
+    method = ActorChains(models, None, Calibration(GAMMA, 2000, held_out_error=step_error))
+    plan = Plan(None, 0, tuple(Order(name, 2000, len(some)) for name, some in grown.items()), 0, False)
+    return method.finish(experience, plan, list(grown.values()), None)[1]
 
 
 @pytest.mark.parametrize("cost", [0, 1])
@@ -111,6 +124,19 @@ def test_a_chain_is_weighed_by_its_pace_and_not_by_its_length(cost):
     weights = pace_weights(value, chains_at([1.2, 0.8, 1.2, 0.4, 1.2, 0.8], cost), GAMMA)
     assert weights[::2].min() > 0.95 and 0 < weights[3] < 0.02
     assert pace_weights(value, chains_at([1.0] * 6, cost), GAMMA) == pytest.approx(0.5, abs=0.05)
+
+
+def test_only_a_gait_is_repeated_by_its_pace(solved):
+    chains = chains_at([1.2, 0.8, 1.2, 0.8, 1.2, 0.8], 0)
+    assert repeat_weights(solved, 0.2, chains=chains) == pytest.approx(pace_weights(solved[1], chains, GAMMA))
+    assert (repeat_weights(solved, 0.0, chains=chains) == 1).all()
+
+
+def test_only_openings_are_repeated_by_the_rarity_of_their_places(solved):
+    chains = chains_at([1.0] * 6, 0)
+    weights = repeat_weights(solved, 0.0, chains=chains, openings=chains)
+    assert (weights[:6] == 1).all()
+    assert (np.diff(weights[6:]) < 0).all()
 
 
 def test_anchors_cover_a_route_whose_rows_crowd_into_one_place(solved):
