@@ -72,6 +72,12 @@ def test_a_target_leaves_slack_only_where_few_recordings_arrive():
     assert recommend(recorded(*map(trip, range(300, 900, 50))), 1000, added=-300)[0] == -300
 
 
+@pytest.mark.parametrize(("added", "target"), [(-100, -130), (-145, -145), (-157, -157), (-165, -165), (-200, -260)])
+def test_slack_never_asks_for_the_return_that_recordings_are_cut_off_with(added, target):
+    rows_on_the_goal = [([0], True)] * 100
+    assert recommend(recorded(trip(40), *rows_on_the_goal, *CUT_OFF), 1000, added=added)[0] == target
+
+
 def test_on_few_rows_chains_need_only_beat_the_weaker_recordings():
     def gain(steps):
         data = recorded(([1] * steps, False), ([3] * steps, False))
