@@ -6,16 +6,19 @@ import sys
 
 from bgtool.errors import BgtoolError
 
+_received: list[int] = []  # the signals that asked the command to stop
+
 
 def _stop(number: int, frame: object) -> None:
     """As an exception, a signal clears partial files away on its way out."""
+    _received.append(number)
     sys.exit(128 + number)
 
 
 def _stop_again(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops an exception that lands in a finaliser, and h5py runs many, so the exit is tried again."""
-    if isinstance(stop := lost.exc_value, SystemExit):
-        signal.signal(signal.SIGALRM, lambda *_: sys.exit(stop.code))
+    if _received:
+        signal.signal(signal.SIGALRM, lambda _, frame: _stop(_received[0], frame))
         signal.setitimer(signal.ITIMER_REAL, 0.001)
     else:
         sys.__unraisablehook__(lost)
@@ -39,3 +42,6 @@ def main() -> None:
             "Free some space and run the command again; it resumes." if full else "Check the path and its permissions."
         )
         sys.exit(f"Error: {error}. {remedy}")
+    finally:
+        if _received:  # An exit that lands in one of HDF5's callbacks comes out as some other error.
+            _stop(_received[0], None)

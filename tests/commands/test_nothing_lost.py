@@ -2,6 +2,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -98,6 +99,35 @@ def test_a_signal_while_writing_leaves_the_earlier_output_whole(maze, folder, nu
     bgtool.expand(maze.run, "out.hdf5", force=True)
     assert_same_arrays("out.hdf5", maze.expanded)
     assert sorted(path.name for path in folder.iterdir()) == [".bgtool", "out.hdf5"]
+
+
+MISHANDLED_SIGNAL = """
+import signal, time, weakref
+from bgtool.cli import commands, main
+
+def replaced():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except SystemExit:
+        raise TypeError("a callback failed")
+
+def app(prog_name):
+    {}
+    time.sleep(60)
+
+commands.app = app
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    "landing",
+    ["replaced()", "weakref.finalize(set(), signal.raise_signal, signal.SIGINT)", "weakref.finalize(set(), replaced)"],
+)
+def test_a_signal_stops_quietly_though_a_library_drops_or_replaces_the_exit(landing):
+    script = MISHANDLED_SIGNAL.format(landing)
+    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGINT, "")
 
 
 @pytest.mark.parametrize("stage", ["fit", "expand"])
