@@ -42,10 +42,13 @@ class Case(NamedTuple):
     in_quick: bool = False  # whether --quick takes it when no names are given
     task: str | None = None  # to collect. With neither this nor `make`, the file is in the field folder.
     policies: tuple[str, ...] = ()  # that collect it
+    seeds: int = 3
 
 
 def collected(task: str, rows: int, quick_rows: int, in_quick: bool = False) -> tuple[str, Case]:
-    return task, Case(rows=rows, quick_rows=quick_rows, in_quick=in_quick, task=task)
+    """OGBench has five tasks for each maze, which stand in for seeds."""
+    case = Case(rows=rows, quick_rows=quick_rows, in_quick=in_quick, task=task)
+    return task, case._replace(seeds=1) if task.startswith("pointmaze") else case
 
 
 def stand_in(task: str, *policies: str) -> tuple[str, Case]:
@@ -101,18 +104,21 @@ EXTRA_CASES = dict(
 
 class Benchmark:
     def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.seeds = options, range(options.seeds or (1 if options.quick else 3))
+        self.options = options
         self.settings = merged(
             QUICK if options.quick else {}, layered(read_settings(options.config), {"preset": options.preset})
         )
         self.config, self.backends = configure(options.device, self.settings, {})
         self.folder = options.out / f"{'quick' if options.quick else 'full'}-data{options.data_seed}"
 
+    def seeds(self, name: str) -> range:
+        return range(self.options.seeds or (1 if self.options.quick else (EXTRA_CASES | CASES)[name].seeds))
+
     def result_path(self, name: str, arm: str) -> Path:
         """Named by the settings that the arm depends on, so that a table never shows another protocol's score."""
         if arm == "plain":
-            return self.folder / "plain" / name / f"{digest(self.config.dt, len(self.seeds))}.json"
-        key = digest(json.dumps(self.settings, sort_keys=True), len(self.seeds))
+            return self.folder / "plain" / name / f"{digest(self.config.dt, len(self.seeds(name)))}.json"
+        key = digest(json.dumps(self.settings, sort_keys=True), len(self.seeds(name)))
         return self.folder / "expanded" / self.options.label / name / f"{key}.json"
 
     def data(self, name: str, case: Case) -> Path:
@@ -140,10 +146,11 @@ class Benchmark:
         limit = environment.episode_limit(dataset, case.env, None, task)
         study = Study.open(dataset, task, limit, result.parent, self.backends)
         if arm == "plain":
-            found = best_plain(study, self.config, self.seeds, one_scale=self.options.quick)
+            found = best_plain(study, self.config, self.seeds(name), one_scale=self.options.quick)
         else:
             seeded = partial(configure, self.options.device, self.settings)
-            found = {"trials": study.expanded([seeded({"env": case.env, "seed": seed})[0] for seed in self.seeds])}
+            configs = [seeded({"env": case.env, "seed": seed})[0] for seed in self.seeds(name)]
+            found = {"trials": study.expanded(configs)}
         write_json(result, found)
         console.note(f"=== {name}: {arm} took {(time.monotonic() - began) / 60:.1f} minutes")
 
@@ -173,7 +180,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--label", default=bgtool.__version__, help="names this version of the method")
     parser.add_argument("--arm", choices=("both", "plain", "expanded", "none"), default="both", help="what to run")
     parser.add_argument("--quick", action="store_true", help="one seed, a short DT, less data and fewer datasets")
-    parser.add_argument("--seeds", type=int, help="training seeds; default: 3, or 1 with --quick")
+    parser.add_argument("--seeds", type=int, help="training seeds; default: 3, or 1 with --quick and for pointmaze-*")
     parser.add_argument("--data-seed", type=int, default=0)
     parser.add_argument("--preset")
     parser.add_argument("--device")

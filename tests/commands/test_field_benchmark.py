@@ -32,6 +32,12 @@ def test_a_new_label_redoes_the_expanded_arm_alone(field, folder, monkeypatch, c
     assert field.main([".", "hopper-medium"]) == 1
 
 
+@pytest.mark.parametrize(("flags", "counts"), [([], [3, 1]), (["--quick"], [1, 1]), (["--seeds", "2"], [2, 2])])
+def test_an_ogbench_task_gets_one_seed_unless_more_are_asked_for(field, flags, counts):
+    options = field.parse([".", "maze2d-large", "pointmaze-giant-stitch-task2", *flags])
+    assert [len(field.Benchmark(options).seeds(name)) for name in options.names] == counts
+
+
 def test_the_recipes_reach_their_goals(field, folder):
     pytest.importorskip("gymnasium_robotics")
     field.field_data.mountain_car(folder / "car.hdf5", 10_000, 0)
