@@ -14,6 +14,7 @@ from bgtool.config import Config
 from bgtool.data.dataset import Episodes
 from bgtool.expansion.assembly import assemble
 from bgtool.expansion.growing import grow
+from bgtool.expansion.lead_in import led_in
 from bgtool.expansion.plan import Order, Plan
 from bgtool.ranks import Ranks
 from bgtool.tensors import load_tensors, save_tensors
@@ -75,6 +76,8 @@ class Harvester:
                     self.linker, self.experience, self.plan.starts, stream, block, self.history, order.length, advance
                 )
                 episodes = assemble(chains, self.history, self.plan.prefix, rows)
+                limit = self.linker.calibration.episode_limit
+                episodes = led_in(episodes, self.experience.dataset, self.plan.lead_in, limit)
                 stored = {name: torch.from_numpy(column) for name, column in vars(episodes).items()}
                 stored |= {TALLY + name: torch.tensor(count) for name, count in tally.items()}
                 stored["blocked_errors"] = chains.blocked_error[chains.lengths == 0]

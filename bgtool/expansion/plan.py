@@ -20,3 +20,4 @@ class Plan:
     orders: tuple[Order, ...]  # If the first gives nothing, the others are not tried.
     most_rows: int  # with repeats
     estimates_tails: bool  # whether some last rows hold an estimated return
+    lead_in: range = range(0)  # rows from a reset on. A chain that starts among them is written after the earlier ones.

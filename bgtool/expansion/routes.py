@@ -4,6 +4,7 @@ import numpy as np
 
 from bgtool.data.dataset import Dataset, Episodes
 from bgtool.data.windows import returns_to_go
+from bgtool.expansion.assembly import spliced
 from bgtool.expansion.returns import expected_rest
 
 SWEEPS_PER_STEP = 2  # of the episode limit. A sweep carries values back by one bridge, and several may share a row.
@@ -62,13 +63,13 @@ class Routes:
 
     def episodes(self, starts: np.ndarray, rows: int, length: int, random: np.random.Generator) -> Episodes:
         """Routes from random `starts`, until `rows` are walked. Those with no bridge are left out."""
-        walks, walked = [np.zeros(0, np.int64)], 0
+        walks, walked = list[np.ndarray](), 0
         while walked < rows:
             walk = self._walk(random.choice(starts), length, random)
             walked += max(len(walk), 1)
             if (walk >= len(self.dataset)).any():
                 walks.append(walk)
-        return self._written(np.concatenate(walks), np.cumsum([len(walk) for walk in walks])[1:])
+        return spliced(self.dataset, self.bridges, walks)
 
     def _walk(self, row: int, length: int, random: np.random.Generator) -> np.ndarray:
         """Row numbers, in which the bridges' rows follow the dataset's."""
@@ -86,21 +87,6 @@ class Routes:
         end = int(self._run_end(np.array(row)))
         # Where the last row of a recording that was cut off led may be unknown.
         return np.concatenate([*parts, np.arange(row, min(end - 1 + self.dataset.terminals[end - 1], row + length))])
-
-    def _written(self, walk: np.ndarray, ends: np.ndarray) -> Episodes:
-        dataset, generated = self.dataset, walk >= len(self.dataset)
-        rows = walk[~generated]
-        successors = dataset.observations[rows + dataset.continues[rows]]
-        if dataset.next_observations is not None:
-            successors = dataset.next_observations[rows]
-        columns = dataset.observations[rows], successors, dataset.actions[rows], dataset.rewards[rows]
-        unflagged = np.zeros(len(rows), bool)
-        copied = Episodes(*columns, dataset.terminals[rows], unflagged, unflagged, rows, unflagged.astype(np.float32))
-        places = np.where(generated, walk - len(dataset) + len(rows), np.cumsum(~generated) - 1)
-        episodes = Episodes.joined([copied, self.bridges]).rows(places)
-        episodes.timeouts[:] = False
-        episodes.timeouts[ends - 1] = ~episodes.terminals[ends - 1]
-        return episodes
 
 
 def _rows_of(dataset: Dataset, states: np.ndarray) -> np.ndarray:

@@ -30,10 +30,12 @@ from bgtool.methods.workshop import Workshop
 from bgtool.training.experience import Experience
 
 
-def rows_to_add(dataset: Dataset) -> int:
-    fewest, most = (multiple * len(dataset) for multiple in shared.ROWS_PER_ORIGINAL)
+def rows_to_add(dataset: Dataset, unique_rows: int) -> int:
+    """Also a small file's chains are repeated, or a DT would learn its few recordings by heart, falls and all."""
+    fewest, most = shared.ROWS_PER_ORIGINAL
     numbers = 2 * dataset.observations.shape[1] + dataset.actions.shape[1]
-    return max(fewest, min(most, shared.HANDY_ROWS, shared.HANDY_NUMBERS // numbers))
+    handy = min(most * max(len(dataset), unique_rows), shared.HANDY_ROWS, shared.HANDY_NUMBERS // numbers)
+    return max(fewest * len(dataset), unique_rows, handy)
 
 
 class Chained(Method):
@@ -69,7 +71,7 @@ class Chained(Method):
         gets_through = self.calibration.trust >= shared.FEWEST_SURVIVORS or not branches.gated
         length = branches.length or (limit if gets_through else max(self.calibration.reach // 2, 1))
         length = min(length, limit - prefix)
-        rows = branches.rows or max(rows_to_add(dataset), branches.unique_rows, prefix + length)
+        rows = branches.rows or max(rows_to_add(dataset, branches.unique_rows), prefix + length)
         unique, opening = self.unique_rows(branches, rows), math.ceil(limit / shared.OPENINGS_PER_LIMIT)
         wanted = self.wants_openings(dataset) and prefix + length == limit
         room = min(branches.openings * unique * opening, unique / 2) * wanted
@@ -84,10 +86,10 @@ class Chained(Method):
         self, experience: Experience, plan: Plan, grown: Sequence[Episodes], value: tails.Value
     ) -> tuple[Episodes, np.ndarray]:
         episodes, whole = Episodes.joined(grown), len(grown[0].starts)
-        weights, improves = (
-            np.ones(len(episodes.starts)),
-            gains(grown[0], experience.dataset, self.calibration.episode_limit) > 0,
-        )
+        weights = np.ones(len(episodes.starts))
+        improves = gains(grown[0], experience.dataset, self.calibration.episode_limit) > 0
+        # A chain that is led in stands for any reset, and need not beat the best recording.
+        improves |= np.isin(grown[0].source_row[grown[0].starts], plan.lead_in)
         if len(weights) > whole:
             states = torch.from_numpy(episodes.observations).to(experience.device)
             regions = regions_of(self.models.scales, states, self.anchors)

@@ -20,7 +20,14 @@ from bgtool.training.experience import Experience
 
 
 def plan_for(
-    trust=1.0, error=0.0, from_resets=False, method=DiffusionChains, charted=False, terminates=False, count=100_000
+    trust=1.0,
+    error=0.0,
+    from_resets=False,
+    method=DiffusionChains,
+    charted=False,
+    terminates=False,
+    count=100_000,
+    levels=(),
 ):
     """For `count` rows that are one run, or episodes of 500."""
     rows, ends = np.zeros((count, 1), "f4"), np.arange(count) % 500 == 499
@@ -30,7 +37,8 @@ def plan_for(
         rows, rows, rows[:, 0], ends & terminates, ends & ~np.array(terminates), continues, ends | True, resets, Path()
     )
     value = SimpleNamespace(promise=lambda states: states[:, 0], scales=SimpleNamespace(charted=False))
-    models = SimpleNamespace(value=value, scales=SimpleNamespace(charted=charted, horizon=10, reward_levels=()))
+    scales = SimpleNamespace(charted=charted, horizon=10, reward_levels=levels, change_std=torch.ones(1, 1))
+    models = SimpleNamespace(value=value, scales=scales)
     fitted = method(models, None, Calibration(0.99, 600, held_out_error=error, trust=trust, reach=80))
     return fitted.plan(Experience(dataset, 0.99, torch.device("cpu")), resolve({"preset": "small"}))
 
@@ -63,18 +71,27 @@ def test_repeats_follow_the_weights_and_a_few_chains_do_not_fill_the_file():
 
 
 @pytest.mark.parametrize(
-    ("rows", "width", "added"),
-    [(10**5, 4, 800_000), (2 * 10**6, 4, 8 * 10**6), (4 * 10**6, 4, 12 * 10**6), (10**5, 2048, 300_000)],
+    ("rows", "width", "unique", "added"),
+    [
+        (10**5, 4, 1000, 800_000),
+        (2 * 10**6, 4, 1000, 8 * 10**6),
+        (4 * 10**6, 4, 1000, 12 * 10**6),
+        (10**5, 2048, 1000, 300_000),
+        (10**4, 4, 240_000, 1_920_000),
+        (10**4, 2048, 240_000, 240_000),
+    ],
 )
-def test_added_rows_outnumber_the_recorded_ones_as_far_as_the_file_stays_handy(rows, width, added):
+def test_added_rows_outnumber_the_recorded_ones_as_far_as_the_file_stays_handy(rows, width, unique, added):
     states = np.broadcast_to(np.float32(0), (rows, width))
     flags = states[:, 0]
-    assert rows_to_add(Dataset(states, states[:, :2], flags, flags, flags, flags, flags, flags, Path())) == added
+    assert (
+        rows_to_add(Dataset(states, states[:, :2], flags, flags, flags, flags, flags, flags, Path()), unique) == added
+    )
 
 
 def test_openings_are_where_episodes_may_start_anywhere_or_routes_are_long():
     assert plan_for().orders[1][1:3] == (100, 120_000)
-    assert len(plan_for(from_resets=True).orders) == len(plan_for(method=ActorChains, count=20_000).orders) == 1
+    assert len(plan_for(from_resets=True).orders) == len(plan_for(method=ActorChains, levels=(0, 1)).orders) == 1
     assert plan_for(from_resets=True, method=ActorChains, charted=True, terminates=True).orders[1][1:3] == (40, 120_000)
 
 
@@ -108,16 +125,33 @@ def test_an_episode_in_a_rare_place_gets_more_weight():
     assert weights[9] > 5 * weights[8]
 
 
-def test_against_many_recordings_an_actor_sets_off_right_at_resets_and_gets_openings():
-    plan = plan_for(error=0.05, from_resets=True, method=ActorChains)
+@pytest.mark.parametrize("count", [20_000, 100_000])
+def test_against_rivals_an_actor_sets_off_right_at_resets_and_gets_openings(count):
+    plan = plan_for(error=0.05, from_resets=True, method=ActorChains, count=count)
     anywhere, firsts = plan.starts.chunk(2)
     assert (firsts % 500 == 0).all()
     assert len((anywhere % 500).unique()) > 400
     assert len(plan.orders) == 2
 
 
-def test_on_a_small_file_an_actor_sets_off_from_resets_and_from_each_of_the_next_steps():
-    starts = plan_for(from_resets=True, method=ActorChains, count=20_000).starts
+def test_with_sparse_rewards_an_actor_sets_off_from_resets_and_from_each_of_the_next_steps():
+    starts = plan_for(from_resets=True, method=ActorChains, count=20_000, levels=(0, 1)).starts
     delays = starts[len(starts) // 2 :] % 500
     assert delays.unique().tolist() == list(range(60))
     assert (delays == 0).float().mean() == pytest.approx(0.21, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("change", "rows"),
+    [
+        ({}, 60),
+        ({"error": 0.05}, 0),
+        ({"count": 100_000}, 0),
+        ({"from_resets": False}, 0),
+        ({"levels": (0, 1)}, 0),
+        ({"trust": 0.0}, 0),
+    ],
+)
+def test_whole_chains_from_a_poor_world_model_of_few_rows_are_led_in(change, rows):
+    usual = {"error": 0.2, "from_resets": True, "method": ActorChains, "count": 20_000}
+    assert len(plan_for(**usual | change).lead_in) == rows

@@ -15,6 +15,8 @@ from bgtool.branches.operations import Operations
 from bgtool.branches.support import Support
 from bgtool.config import BranchConfig, Config
 from bgtool.data.dataset import Dataset, Episodes
+from bgtool.expansion.lead_in import with_lead_in
+from bgtool.expansion.plan import Plan
 from bgtool.expansion.starts import across_places, anywhere, beginnings, staggered
 from bgtool.methods import constants as shared
 from bgtool.methods import measuring
@@ -135,7 +137,7 @@ class ActorChains(Chained):
 
     def lead_over_copy(self, workshop: Workshop, chains: Episodes) -> tuple[float, float]:
         """Only where a DT has rows enough to become such a copy."""
-        rivalled = self._has_rivals(workshop.experience.dataset)
+        rivalled = self._has_rivals and len(workshop.experience.dataset) >= shared.FEW_ROWS
         return plain_copy.lead_over_copy(self, workshop, chains) if rivalled else (0.0, 0.0)
 
     def proposer(self, config: BranchConfig, operations: Operations) -> Proposer:
@@ -155,7 +157,7 @@ class ActorChains(Chained):
         """Mid-episode too, or a DT would take the timestep for a clock."""
         value, rows = self.models.value, evenly(anywhere(experience), constants.VALUED_STARTS)
         firsts = across_places(beginnings(experience), experience, value)
-        if self._has_rivals(experience.dataset):
+        if self._has_rivals:
             return torch.cat([rows, repeated(firsts, torch.ones(len(firsts)), len(rows))])
         promise, first_promise = (
             value.promise(experience.steps.states[some]) for some in (rows, evenly(firsts, constants.VALUED_STARTS))
@@ -167,17 +169,25 @@ class ActorChains(Chained):
         firsts = evenly(firsts.repeat(math.ceil(count / len(firsts))), count)
         return torch.cat([hopeful, firsts if value.scales.charted else staggered(firsts, experience)])
 
-    def _has_rivals(self, dataset: Dataset) -> bool:
+    @property
+    def _has_rivals(self) -> bool:
         """Whether recordings would outnumber chains in an episode's first part, where a DT settles on whom it follows.
 
         Chains then set off just as those do, and also show the way on from any of their states.
         """
         scales = self.models.scales
-        return len(dataset) >= shared.FEW_ROWS and not (scales.charted or len(scales.reward_levels))
+        return not (scales.charted or len(scales.reward_levels))
+
+    def plan(self, experience: Experience, config: Config) -> Plan:
+        plan, found = super().plan(experience, config), self.calibration
+        unsure = len(experience.dataset) < shared.FEW_ROWS and found.held_out_error > constants.POOR_ERROR
+        whole = plan.prefix + plan.orders[0].length == found.episode_limit
+        led = self._has_rivals and unsure and plan.prefix and whole
+        return with_lead_in(plan, experience, self.models.scales) if led else plan
 
     def wants_openings(self, dataset: Dataset) -> bool:
         """Otherwise not for a gait. Openings earn what failed recordings do, and a DT would take to standing."""
-        return self._has_rivals(dataset) or (super().wants_openings(dataset) and not self._walks_a_route)
+        return self._has_rivals or (super().wants_openings(dataset) and not self._walks_a_route)
 
     @property
     def _walks_a_route(self) -> bool:
