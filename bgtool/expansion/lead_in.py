@@ -11,6 +11,7 @@ import torch
 from bgtool.data.dataset import Dataset, Episodes
 from bgtool.expansion.assembly import spliced
 from bgtool.expansion.plan import Plan
+from bgtool.expansion.returns import completed_returns
 from bgtool.expansion.starts import beginnings
 from bgtool.models.scales import Scales
 from bgtool.randomness import golden_places
@@ -21,13 +22,13 @@ SHORTEST_SHARE = 1 / 3  # of that
 ALIKE = 1.0  # typical steps between two resets from which the same actions work
 
 
-def with_lead_in(plan: Plan, experience: Experience, scales: Scales) -> Plan:
+def with_lead_in(plan: Plan, experience: Experience, scales: Scales, limit: int) -> Plan:
     """Chains that would start at a reset like the best recording's start farther along that recording."""
     dataset, resets = experience.dataset, beginnings(experience)
-    rows = resets.cpu().numpy()
-    best = int(rows[experience.recorded_returns[rows].argmax()])
-    end = dataset.episode_ends[np.searchsorted(dataset.episode_ends, best, "right")]
-    length = min(LONGEST, int(end - best) // 2, int(experience.ahead[best]) // 2)
+    episodes = np.searchsorted(dataset.episode_ends, resets.cpu().numpy(), "right")
+    chosen = completed_returns(dataset, limit)[episodes].argmax()
+    best, end = int(resets[chosen]), int(dataset.episode_ends[episodes[chosen]])
+    length = min(LONGEST, (end - best) // 2, int(experience.ahead[best]) // 2)
 
     states = experience.steps.states
     distances = ((states[resets] - states[best]) / scales.change_std[0]).square().mean(-1).sqrt()

@@ -15,13 +15,16 @@ def expected_rest(dataset: Dataset, steps: np.ndarray, gamma: float = 1.0) -> np
     return dataset.rewards.mean(where=dataset.modelled, dtype=np.float64) * lived
 
 
-def whole_returns(dataset: Dataset, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """The recorded episodes' returns, and which of them terminate. A row on the goal is no episode.
+def completed_returns(dataset: Dataset, limit: int) -> np.ndarray:
+    """An episode that is cut off has costs still to pay. What it might still earn, the file doesn't show."""
+    unpaid = np.minimum(expected_rest(dataset, limit - dataset.episode_lengths), 0)
+    return dataset.episode_returns + unpaid * ~dataset.terminals[dataset.episode_ends - 1]
 
-    One that is cut off has costs still to pay. What it might still earn, the file doesn't show.
-    """
+
+def whole_returns(dataset: Dataset, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """The recorded episodes' completed returns, and which of them terminate. A row on the goal is no episode."""
     lengths, finished = dataset.episode_lengths, dataset.terminals[dataset.episode_ends - 1]
-    returns = dataset.episode_returns + np.minimum(expected_rest(dataset, limit - lengths), 0) * ~finished
+    returns = completed_returns(dataset, limit)
     real = dataset.modelled[dataset.episode_ends - lengths] & (lengths > 1)
     return (returns[real], finished[real]) if real.any() else (returns, finished)
 

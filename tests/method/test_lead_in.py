@@ -27,7 +27,7 @@ def recordings(length, firsts, rewards, width=1):
 
 def planned(dataset, starts):
     experience, scales = Experience(dataset, 0.99, torch.device("cpu")), SimpleNamespace(change_std=torch.ones(1, 1))
-    return with_lead_in(Plan(torch.tensor(starts), 1, (), 0, False), experience, scales)
+    return with_lead_in(Plan(torch.tensor(starts), 1, (), 0, False), experience, scales, 200)
 
 
 def test_resets_like_the_best_recordings_move_along_it_and_other_starts_stay():
@@ -36,6 +36,12 @@ def test_resets_like_the_best_recordings_move_along_it_and_other_starts_stay():
     assert plan.lead_in == range(200, 260)
     assert plan.starts[:3].tolist() == [400, 7, 290]
     assert plan.starts[3:].unique().tolist() == list(range(220, 260))
+
+
+def test_a_recording_is_not_the_best_for_being_cut_off_before_it_paid_its_costs():
+    dataset = recordings(200, firsts=[0, 0, 0], rewards=[-3, -1, -3])
+    dataset.timeouts[9] = True
+    assert planned(dataset, [0]).lead_in == range(200, 260)
 
 
 @pytest.mark.parametrize("length", [2, 3, 30])

@@ -183,7 +183,7 @@ class ActorChains(Chained):
         unsure = len(experience.dataset) < shared.FEW_ROWS and found.held_out_error > constants.POOR_ERROR
         whole = plan.prefix + plan.orders[0].length == found.episode_limit
         led = self._has_rivals and unsure and plan.prefix and whole
-        return with_lead_in(plan, experience, self.models.scales) if led else plan
+        return with_lead_in(plan, experience, self.models.scales, found.episode_limit) if led else plan
 
     def wants_openings(self, dataset: Dataset) -> bool:
         """Otherwise not for a gait. Openings earn what failed recordings do, and a DT would take to standing."""
