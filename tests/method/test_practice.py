@@ -114,12 +114,12 @@ def test_few_rows_that_show_no_failure_keep_the_actor_near_all_of_them(tmp_path,
 
 
 @pytest.mark.parametrize("many", [False, True])
-def test_chains_set_off_as_the_recordings_do_where_those_are_many(tmp_path, monkeypatch, many):
+def test_chains_set_off_as_the_recordings_do_be_those_few_or_many(tmp_path, monkeypatch, many):
     monkeypatch.setattr(constants, "FEW_ROWS", 1000 if many else 2000)
     workshop, models = two_ways(tmp_path)
     method = ActorChains(models, workshop.anchors, workshop.calibration)
-    assert ((method.starts(workshop.experience) % 50 == 0).float().mean() >= 0.5) == many
-    assert len(method.plan(workshop.experience, workshop.config).orders) == 1 + many
+    assert (method.starts(workshop.experience) % 50 == 0).float().mean() >= 0.5
+    assert len(method.plan(workshop.experience, workshop.config).orders) == 2
 
 
 def test_a_fine_world_models_weights_fade_on_few_rows(tmp_path):

@@ -171,7 +171,7 @@ class ActorChains(Chained):
 
     @property
     def _has_rivals(self) -> bool:
-        """Whether recordings would outnumber chains in an episode's first part, where a DT settles on whom it follows.
+        """Whether recordings compete with chains in an episode's first part, where a DT settles on whom it follows.
 
         Chains then set off just as those do, and also show the way on from any of their states.
         """
