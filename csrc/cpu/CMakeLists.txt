@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 
-pybind11_add_module(_cpu NO_EXTRAS module.cpp threads.cpp paths/portable.cpp paths/avx2.cpp paths/avx512.cpp)
+pybind11_add_module(_cpu NO_EXTRAS module.cpp threads.cpp paths/portable.cpp paths/avx2.cpp paths/avx512.cpp
+                    paths/avx512_bf16.cpp)
 target_include_directories(_cpu PRIVATE . ..)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
 # Every fused multiply-add is spelled out, so that all tile shapes round alike.

@@ -126,6 +126,9 @@ extern const Path path;
 namespace avx512 {
 extern const Path path;
 }
+namespace avx512_bf16 {
+extern const Path path;
+}
 namespace avx512_emulated {
 extern const Path path;
 }

@@ -109,9 +109,10 @@ std::vector<const Path*> paths() {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
         if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-            __builtin_cpu_supports("avx512bf16"))
+            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+            if (__builtin_cpu_supports("avx512bf16")) found.push_back(&avx512_bf16::path);
             found.push_back(&avx512::path);
+        }
         found.push_back(&avx2::path);
     }
 #endif

@@ -1,4 +1,4 @@
-// For tests on any CPU: avx512.cpp with its intrinsics in software.
+// For tests on any CPU: avx512_bf16.cpp with its intrinsics in software.
 #include "paths/prelude.h"
 
 namespace bgtool::cpu::avx512_emulated {
