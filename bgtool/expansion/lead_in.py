@@ -17,8 +17,8 @@ from bgtool.models.scales import Scales
 from bgtool.randomness import golden_places
 from bgtool.training.experience import Experience
 
-LONGEST = 60  # rows, and at most half of the recording
-SHORTEST_SHARE = 1 / 3  # of that
+LONGEST = 20  # rows, and at most half of the recording. A DT replays them blindly, and its errors add up.
+SHORTEST_SHARE = 1 / 2  # of that
 ALIKE = 1.0  # typical steps between two resets from which the same actions work
 
 

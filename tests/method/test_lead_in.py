@@ -33,15 +33,15 @@ def planned(dataset, starts):
 def test_resets_like_the_best_recordings_move_along_it_and_other_starts_stay():
     dataset = recordings(200, firsts=[0.1, 0, 5], rewards=[1, 3, 2])
     plan = planned(dataset, [400, 7, 290] + [0, 200] * 300)
-    assert plan.lead_in == range(200, 260)
+    assert plan.lead_in == range(200, 220)
     assert plan.starts[:3].tolist() == [400, 7, 290]
-    assert plan.starts[3:].unique().tolist() == list(range(220, 260))
+    assert plan.starts[3:].unique().tolist() == list(range(210, 220))
 
 
 def test_a_recording_is_not_the_best_for_being_cut_off_before_it_paid_its_costs():
     dataset = recordings(200, firsts=[0, 0, 0], rewards=[-3, -1, -3])
     dataset.timeouts[9] = True
-    assert planned(dataset, [0]).lead_in == range(200, 260)
+    assert planned(dataset, [0]).lead_in == range(200, 220)
 
 
 @pytest.mark.parametrize("length", [2, 3, 30])

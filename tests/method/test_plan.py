@@ -144,7 +144,7 @@ def test_with_sparse_rewards_an_actor_sets_off_from_resets_and_from_each_of_the_
 @pytest.mark.parametrize(
     ("change", "rows"),
     [
-        ({}, 60),
+        ({}, 20),
         ({"error": 0.05}, 0),
         ({"count": 100_000}, 0),
         ({"from_resets": False}, 0),
