@@ -158,10 +158,12 @@ class Benchmark:
         paths = (self.result_path(name, arm) for arm in ("plain", "expanded"))
         plain, expanded = (json.loads(path.read_text()) if path.exists() else None for path in paths)
         arm: dict[str, Any] = summarise_arm(expanded["trials"], plain) if expanded else {}
+        scores = arm.get("scores", [])
+        each = f" ({', '.join(f'{score:.0f}' for score in scores)})" if len(scores) > 1 else ""
         return [
             name,
             score_text(plain or {}),
-            score_text(arm),
+            score_text(arm) + each,
             arm.get("verdict") or "",
             *(percent(arm.get(key)) for key in HEADLINES),
         ]

@@ -38,6 +38,13 @@ def test_an_ogbench_task_gets_one_seed_unless_more_are_asked_for(field, flags, c
     assert [len(field.Benchmark(options).seeds(name)) for name in options.names] == counts
 
 
+def test_a_row_shows_each_seeds_score_beside_their_mean(field, folder):
+    benchmark = field.Benchmark(field.parse(["."]))
+    trials = [{"score": score, "verdict": "use", "replay": None} for score in (0.6, 68.3, 0.2)]
+    field.write_json(benchmark.result_path("hopper-medium", "expanded"), {"trials": trials})
+    assert benchmark.row("hopper-medium")[2] == "23.0 ± 97.4 (1, 68, 0)"
+
+
 def test_the_recipes_reach_their_goals(field, folder):
     pytest.importorskip("gymnasium_robotics")
     field.field_data.mountain_car(folder / "car.hdf5", 10_000, 0)
