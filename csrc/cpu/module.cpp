@@ -111,7 +111,9 @@ std::vector<const Path*> paths() {
         if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
             __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
             if (__builtin_cpu_supports("avx512bf16")) found.push_back(&avx512_bf16::path);
+#ifndef BGTOOL_EMULATE_AVX512
             found.push_back(&avx512::path);
+#endif
         }
         found.push_back(&avx2::path);
     }

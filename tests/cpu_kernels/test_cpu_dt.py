@@ -93,18 +93,26 @@ def test_dropout_gradients_match_finite_differences():
         assert (losses[0] - losses[1]) / 2e-3 == pytest.approx(gradient.norm().item(), rel=0.02), name
 
 
-def test_dropout_has_torchs_statistics():
-    """Over copies of one window, the gradient has the same mean and the same variance as with torch's masks."""
+@pytest.fixture(scope="module")
+def dropped_out():
+    """Copies of one window, and their gradients under 100 of torch's masks, which serve every path."""
+    torch.manual_seed(0)
     model, context, mask = problem(2, 2, 8, 2, 2, 1, 3, dropout=0.3)
     with torch.no_grad():
         for block in model.blocks:
             block.mix.weight *= 2  # So that the dropout inside attention shows too.
     context, mask = Context(*(field.repeat_interleave(128, 0) for field in context)), mask.expand(128, -1)
-    gradients, ours, theirs = cpu.dt_gradients(model), [], []
+    theirs = [torch.nn.utils.parameters_to_vector(autograd(model, context, mask)[1]) for _ in range(100)]
+    return model, context, mask, theirs
+
+
+def test_dropout_has_torchs_statistics(dropped_out):
+    """The gradient has the same mean and the same variance as with torch's masks."""
+    model, context, mask, theirs = dropped_out
+    gradients, ours = cpu.dt_gradients(model), []
     for seed in range(100):
         gradients(context, mask, seed)
         ours.append(flat_gradient(model))
-        theirs.append(torch.nn.utils.parameters_to_vector(autograd(model, context, mask)[1]))
     ours, theirs = torch.stack(ours), torch.stack(theirs)
     varies = theirs.std(0) > 1e-6
     ours, theirs = ours[:, varies], theirs[:, varies]
