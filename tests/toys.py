@@ -54,3 +54,22 @@ def added_episodes(path, original_rows):
     return [
         {key: column[start:end] for key, column in arrays.items()} for start, end in zip([0, *ends], ends, strict=False)
     ]
+
+
+def circling(episodes=30, limit=40, failures=True):
+    """A walk around the unit circle. One episode in three lasts, and the others sink inwards until they end early.
+
+    The third column is constant.
+    """
+    random, rows = np.random.default_rng(0), []
+    for episode in range(episodes):
+        lasts, angle, radius = episode % 3 == 0, random.uniform(0, 0.6), 1.0
+        length = limit if lasts else limit // 2
+        for step in range(length):
+            action, ends = random.normal(0 if lasts else -1, 0.1), step == length - 1
+            falls = ends and failures and not lasts
+            state = [radius * np.cos(angle), radius * np.sin(angle), 7.0]
+            rows.append((state, [action], radius + random.uniform(0, 0.1), falls, ends and not falls))
+            angle, radius = angle + 0.6, radius + 0.03 * action
+    keys = "observations", "actions", "rewards", "terminals", "timeouts"
+    return dict(zip(keys, map(np.array, zip(*rows, strict=True)), strict=True))

@@ -19,6 +19,7 @@ EVEN_SPREAD, MIXED_SPREAD = 0.5, 0.9
 GOOD_PACE, PACE_BLUR = 0.55, 0.07  # Standing still is 0, and the table's own pace 1.
 ANY_ROW, LEAST_WAITING = 1e-3, 1e-6
 BEST_SHARE = 0.3  # of the rows
+WHOLE_EPISODE = 0.9  # of the limit: files often lack an episode's last rows.
 
 
 def unevenness(dataset: Dataset) -> float:
@@ -73,6 +74,12 @@ def _pace(
     here, there = value.of_place(states), earned + discount * value.of_place(later)
     waiting = (1 - patience) * (here - value.scales.return_base)
     return 1 + (there - here) / waiting.clamp_min(LEAST_WAITING * value.scales.return_unit)
+
+
+def best_episodes_last(dataset: Dataset, limit: int) -> bool:
+    """Whether most of their rows are in episodes that go on to the limit. One that was cut short shows nothing."""
+    lengths = np.repeat(dataset.episode_lengths, dataset.episode_lengths)
+    return bool(np.median(lengths[in_best_episodes(dataset)]) >= WHOLE_EPISODE * limit)
 
 
 def in_best_episodes(dataset: Dataset) -> np.ndarray:

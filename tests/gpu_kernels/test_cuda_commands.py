@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from toys import circling
 
 import bgtool
 from bgtool.benchmarking.timing import Stopwatch
@@ -55,6 +56,12 @@ def test_a_method_fits_and_expands(method, data, any_gpu, monkeypatch):
     monkeypatch.setattr(loop, "stepper", without_graphs)
     bgtool.fit(data, "eager", config=METHODS[method])
     assert_same_weights("run/models.safetensors", "eager/models.safetensors")
+
+
+def test_an_actor_practises_on_a_track(any_gpu, monkeypatch):
+    monkeypatch.setattr("bgtool.methods.actor.recipe.Recipe.keeps_to_track", lambda *_: True)
+    record = bgtool.fit(circling(), "run", config=METHODS["actor"] | {"episode_limit": 40})
+    assert record["proposer"] == "actor" and math.isfinite(record["earned"])
 
 
 def test_a_policy_is_trained_scored_and_reported(data, any_gpu):

@@ -63,7 +63,7 @@ def test_the_actor_departs_farthest_from_even_episodes_that_show_how_they_end(
     monkeypatch.setattr(recipe_module, "unevenness", lambda dataset: float(not even))
     workshop, _ = two_ways(tmp_path)
     workshop.scales.terminates.fill_(terminates)
-    recipe = Recipe.of(workshop.scales, workshop.experience.dataset)
+    recipe = Recipe.of(workshop.scales, workshop.experience.dataset, 100)
     assert [recipe.departure(error) for error in (0, 0.04, 0.2)] == pytest.approx(departures)
     assert recipe.departure(0.4) == pytest.approx(recipe.departure(0.2) / 2)
 
@@ -108,7 +108,7 @@ def test_few_rows_that_show_no_failure_keep_the_actor_near_all_of_them(tmp_path,
     monkeypatch.setattr(recipe_module, "unevenness", lambda dataset: 0.0)
     workshop, _ = two_ways(tmp_path)
     workshop.scales.terminates.fill_(False)
-    recipe = Recipe.of(workshop.scales, workshop.experience.dataset)
+    recipe = Recipe.of(workshop.scales, workshop.experience.dataset, 100)
     assert recipe.is_careful(0.01) and not recipe.follows_best_episodes(0.2)
     assert [recipe.departure(error) for error in (0.04, 0.2)] == pytest.approx([0.4, 0.2])
 

@@ -26,6 +26,7 @@ PULL = 0.03  # towards a table of places. Any more would make a fall look cheap.
 POOR_ERROR, MOST_DISPUTES = 0.07, 0.25  # Practice is careful above this step error, or share of disputed trial steps.
 CAUTION = 3.0  # In careful practice, the logarithm of how much more a batch's worst rollout counts than its best.
 HELD_FIRST_STEPS = 60  # In these steps of an episode, departing from a clone of the best episodes costs extra.
+TRACK_HAZARD, TRACK_FIRSTS = 0.01, 3  # for each usual gap from a track, and the extra restarts from its first steps
 RESTARTS = 0.1
 TARGET_RATE, PRICE_RATE = 0.3, 0.05
 CRITIC_STRIDE = 4  # Neighbouring states would teach the value function the same thing.

@@ -25,6 +25,7 @@ from bgtool.methods.actor.cloning import BestEpisodesLoss, CloningLoss, cloning_
 from bgtool.methods.actor.practice import PracticeLoss
 from bgtool.methods.actor.proposer import NoisyRollouts
 from bgtool.methods.actor.recipe import Recipe, actor_width, ends_are_failures
+from bgtool.methods.actor.track import Track
 from bgtool.methods.chained import Chained
 from bgtool.methods.workshop import Workshop
 from bgtool.models.actor import Actor
@@ -71,7 +72,7 @@ class ActorChains(Chained):
         first_value = new_value(workshop.scales, config, config.value.backup_steps == 0).to(workshop.device)
         workshop.train(workshop.value_job("first value", first_value, math.ceil(config.value.steps / 2)))
         models.value.v_net = first_value.v_net  # A Q of the recorded actions would not describe the actor.
-        recipe = Recipe.of(workshop.scales, experience.dataset)
+        recipe = Recipe.of(workshop.scales, experience.dataset, workshop.calibration.episode_limit)
         best = recipe.best_rows(first_value, experience, workshop.gamma)
         workshop.train(cls._fine_world_job(workshop, models.world, best))
         error, held_out_doubt = measuring.world_errors(models.world, models.witness, experience)
@@ -93,11 +94,13 @@ class ActorChains(Chained):
 
     def _practised(self, workshop: Workshop, recipe: Recipe, best: Tensor, careful: bool) -> Self:
         config, models = workshop.config.actor, copy.deepcopy(self.models)
-        firsts, count = beginnings(workshop.experience), int(recipe.restarts_at_beginnings(careful) * len(best))
-        pool = torch.cat([best, repeated(firsts, torch.ones(len(firsts)), count)])
         error = self.calibration.held_out_error
+        track = Track(workshop) if recipe.keeps_to_track(error) else None
+        rows = track.restarts() if track else best
+        firsts, count = beginnings(workshop.experience), int(recipe.restarts_at_beginnings(careful) * len(rows))
+        pool = torch.cat([rows, repeated(firsts, torch.ones(len(firsts)), count)])
         departure = config.departure or recipe.departure(error)
-        practice = PracticeLoss(models, workshop, pool, departure, careful, recipe.follows_best_episodes(error))
+        practice = PracticeLoss(models, workshop, pool, departure, careful, recipe.follows_best_episodes(error), track)
         job = workshop.job("actor", practice, config, math.ceil(recipe.practice * config.steps))
         workshop.train(_variant(job, "careful", careful))
         return replace(self, models=models)._with_bearable_noise(workshop)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from bgtool.branches.outcomes import where_recorded
 from bgtool.branches.support import Support
 from bgtool.methods.actor import constants
+from bgtool.methods.actor.track import Track
 from bgtool.methods.workshop import Workshop
 from bgtool.models.generator import Generator
 from bgtool.models.steps import take, until_terminal
@@ -22,6 +23,7 @@ class PracticeLoss(nn.Module):
     `careful` practice has half of its rollouts in the witness, so that no gait rests on one model's errors. It weighs
     the worst rollouts most, and holds the departure's root mean square, so that no few states take it all.
     With `held`, departing costs extra in an episode's first steps, where the world model has seen little.
+    With a `track`, any distance from it is a hazard.
     """
 
     states: Tensor
@@ -29,7 +31,14 @@ class PracticeLoss(nn.Module):
     log_price: Tensor
 
     def __init__(
-        self, models: Generator, workshop: Workshop, pool: Tensor, departure: float, careful: bool, held: bool = False
+        self,
+        models: Generator,
+        workshop: Workshop,
+        pool: Tensor,
+        departure: float,
+        careful: bool,
+        held: bool = False,
+        track: Track | None = None,
     ) -> None:
         super().__init__()
         self.actor, self.value, self.scales = models.actor, models.value, models.scales
@@ -38,7 +47,7 @@ class PracticeLoss(nn.Module):
         self.others = nn.ModuleList([frozen(models.witness)] if careful else [])
         self.recorded, self.pool = workshop.experience.steps.states, pool
         self.batch, self.gamma, self.departure = workshop.config.actor.batch, workshop.gamma, departure
-        self.careful = careful
+        self.careful, self.track = careful, track
         self.support = Support(self.scales, workshop.anchors, workshop.calibration, workshop.backends.support)
         self.roll_out = workshop.backends.rollout(models.actor, models.world)
         self.sensing = constants.SENSING_NOISE * self.scales.blur()
@@ -88,6 +97,8 @@ class PracticeLoss(nn.Module):
         hazards = constants.RANGE_HAZARD * (beyond - constants.RANGE_SLACK).relu().sum(-1)
         hazards = hazards + constants.SLOW_HAZARD * self.support.slow_excess(path[:, :-1].detach())
         hazards[:, -1] += constants.SUPPORT_HAZARD * self.support.excess(path[:, -1].detach())
+        if self.track:
+            hazards = hazards + constants.TRACK_HAZARD * self.track.distance(path[:, 1:])
         return path, actions, hazards.clamp_max(1)
 
     def _returns(self, path: Tensor, actions: Tensor, hazards: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from bgtool.methods.actor import constants
 from bgtool.methods.constants import FEW_ROWS
 from bgtool.models.scales import Scales
 from bgtool.models.value import ValueFunction
-from bgtool.training.advantages import favouring_progress, favouring_returns, unevenness
+from bgtool.training.advantages import best_episodes_last, favouring_progress, favouring_returns, unevenness
 from bgtool.training.experience import Experience
 
 
@@ -34,9 +34,10 @@ class Recipe:
     boldest: float = 1.0  # the multiple of the usual departure that no lower step error lets it pass
     sparse: bool = False
     unwarned: bool = False  # whether the rows are few, and no terminal shows how things go wrong
+    lasting: bool = False  # whether the rows are few, and the best episodes last where others fail
 
     @classmethod
-    def of(cls, scales: Scales, dataset: Dataset) -> Self:
+    def of(cls, scales: Scales, dataset: Dataset, limit: int) -> Self:
         # Where a few levels of reward say only whether an episode arrived, a bolder gait would gain nothing.
         sparse = len(scales.reward_levels) > 0
         practice = constants.SPARSE_PRACTICE if sparse else 1.0
@@ -50,7 +51,8 @@ class Recipe:
         # Where all episodes end alike, the clone has their common fault, and may have to go far to mend it.
         boldest = constants.EVEN_DEPARTURE if scales.terminates and not zeal else 1.0
         boldest = constants.UNWARNED_DEPARTURE if unwarned else boldest
-        return cls(1, practice, zeal, boldness, charted=False, boldest=boldest, unwarned=unwarned)
+        lasting = len(dataset) < FEW_ROWS and bool(scales.terminates) and best_episodes_last(dataset, limit)
+        return cls(1, practice, zeal, boldness, charted=False, boldest=boldest, unwarned=unwarned, lasting=lasting)
 
     def is_careful(self, step_error: float) -> bool:
         """Beside a good world model the witness would only mislead. On a route, a careful actor would stand still."""
@@ -59,6 +61,10 @@ class Recipe:
     def follows_best_episodes(self, step_error: float) -> bool:
         """Practice in a poor world model can't mend the start of a clone that mixes several recordings' ways."""
         return self.is_careful(step_error) and not (self.unwarned or self.sparse)
+
+    def keeps_to_track(self, step_error: float) -> bool:
+        """In a good world model, free practice finds a steadier gait than the recorded one, which a DT needs."""
+        return self.lasting and self.follows_best_episodes(step_error)
 
     def restarts_at_beginnings(self, careful: bool) -> float:
         """For each restart at one of the best rows. Every episode must get going, yet few rows show how."""
