@@ -41,10 +41,13 @@ def replayed(work: Callable[[], Tensor], device: torch.device) -> Callable[[], o
 
 
 def _stock(
-    eager: Callable[[], Tensor], compiled: Callable[[], Tensor], config: Config, watch: Stopwatch
+    work: Callable[..., Tensor], function: Callable[..., object], config: Config, watch: Stopwatch
 ) -> dict[str, Callable[[], object]]:
-    if config.preset == "smoke":  # Compiling takes far longer than the preset may.
+    """`work(function)`, with `function` as it is and compiled."""
+    eager = partial(work, function)
+    if config.preset == "smoke":  # Even importing the compiler takes longer than the preset may.
         return {"eager": eager}
+    compiled = partial(work, torch.compile(function, dynamic=False))
     return {"eager": eager, "torch.compile": replayed(compiled, watch.device)}
 
 
@@ -56,11 +59,10 @@ def sampler_rows(config: Config, backends: Backends, watch: Stopwatch, scratch: 
         parameter.normal_(std=0.05)
     sigmas = noise_levels(config.branches.sampling_steps).to(device)
     kernel, precision = backends.sampler(denoiser, sigmas), backends.fast_precision
-    compiled_slope = torch.compile(slope, dynamic=False)
     per_token = sizes.depth * (16 * sizes.width**2 + 4 * sizes.horizon * sizes.width) + 4 * channels * sizes.width
     branch_seconds = (2 * len(sigmas) - 1) * sizes.horizon * per_token / watch.peak_flops(precision)
 
-    def stock(slope: Callable[..., Tensor], modulation: Tensor, noise: Tensor) -> Tensor:
+    def stock(modulation: Tensor, noise: Tensor, slope: Callable[..., Tensor]) -> Tensor:
         with torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16, cache_enabled=False):
             return heun_sample(denoiser, sigmas, modulation, noise, slope)
 
@@ -68,7 +70,7 @@ def sampler_rows(config: Config, backends: Backends, watch: Stopwatch, scratch: 
     for batch in [32] if config.preset == "smoke" else [512, 16_384]:
         modulation = denoiser.condition_modulation(torch.randn(batch, 16, device=device))
         inputs = modulation, torch.randn(batch, 1, sizes.horizon, channels, device=device)
-        contenders = _stock(partial(stock, slope, *inputs), partial(stock, compiled_slope, *inputs), config, watch)
+        contenders = _stock(partial(stock, *inputs), slope, config, watch)
         seconds = watch.medians(contenders | {"bgtool": partial(kernel, *inputs)})
         rows.append(row(f"Sampler, batch {batch:,}", "branches/s", batch, seconds, batch * branch_seconds))
     return rows
@@ -79,9 +81,8 @@ def filter_rows(config: Config, backends: Backends, watch: Stopwatch, scratch: P
     candidates = random_candidates(
         count // CANDIDATES_PER_SEGMENT, CANDIDATES_PER_SEGMENT, config.denoiser.horizon, backends.device
     )
-    compiled, kernel = torch.compile(filter_branches, dynamic=False), backends.filter()
-    arguments = candidates, 0.995, 0.5
-    contenders = _stock(lambda: filter_branches(*arguments)[1], lambda: compiled(*arguments)[1], config, watch)
+    kernel, arguments = backends.filter(), (candidates, 0.995, 0.5)
+    contenders = _stock(lambda function: function(*arguments)[1], filter_branches, config, watch)
     # Launched as the compiled baseline is, so that on a GPU neither pays for Python's call.
     seconds = watch.medians(contenders | {"bgtool": replayed(lambda: kernel(*arguments)[1], backends.device)})
     limit = sum(part.nbytes for part in candidates) / watch.peak_bytes()

@@ -12,7 +12,7 @@ from toys import COMMAND, assert_same_arrays, run_cli
 def test_the_stages_run_as_one_pipeline(folder):
     stages = [
         "collect maze2d-umaze --out m.hdf5 --rows 3000",
-        "fit - --preset smoke",
+        "fit - --preset smoke --episode-limit 50",
         "expand - --out e.hdf5 --delta 0.5",
         "train-dt - --preset smoke",
         "eval - --target-return 7",
@@ -79,5 +79,6 @@ def test_two_ranks_expand_to_the_same_arrays(maze, folder):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_two_ranks_share_a_comparison(maze, folder):
-    record = on_two_ranks("compare", maze.data, "--seeds", "2", "--preset", "smoke", "--episodes", "1")
+    brief = "--preset", "smoke", "--episodes", "1", "--episode-limit", "50"
+    record = on_two_ranks("compare", maze.data, "--seeds", "2", *brief)
     assert len(record["plain"]["scores"]) == len(record["expanded"]["scores"]) == 2

@@ -12,7 +12,7 @@ import bgtool
 from bgtool import BgtoolError
 from bgtool.config import resolve
 
-ACTOR = {"actor": {"above_error": 0}}
+ACTOR = {"actor": {"above_error": 0}, "episode_limit": 50}
 
 
 def stored(method, preset):

@@ -52,7 +52,9 @@ def test_fit_resumes_to_the_same_weights(maze, folder, monkeypatch, saves):
 
 
 def test_an_actors_practice_resumes_to_the_same_weights(maze, folder, monkeypatch):
-    fit = partial(bgtool.fit, maze.data, preset="smoke", config={"actor": {"above_error": 0, "steps": 60}})
+    fit = partial(
+        bgtool.fit, maze.data, preset="smoke", episode_limit=50, config={"actor": {"above_error": 0, "steps": 60}}
+    )
     assert fit("unbroken")["proposer"] == "actor"
     interrupt_after(monkeypatch, loop, 14)
     with pytest.raises(KeyboardInterrupt):

@@ -153,7 +153,7 @@ def test_minari_dict_observations_keep_their_goal_and_score_in_their_own_env(fol
 @pytest.mark.parametrize(("name", "rows"), [("door-v0_demos_clipped.hdf5", 6729), ("minari/D4RL/door/human-v2", 6729)])
 @pytest.mark.parametrize("above_error", [0, np.inf])
 def test_real_files_fit_and_expand(sample_data, folder, name, rows, above_error):
-    config = {"actor": {"above_error": above_error}}
+    config = {"actor": {"above_error": above_error}, "episode_limit": 50}
     assert bgtool.fit(sample_data / "real" / name, preset="smoke", config=config)["held_out_error"] < 2
     added = bgtool.expand(out="out.hdf5")["added_rows"]
     assert load("out.hdf5")["observations"].shape == (rows + added, 39)
@@ -256,7 +256,7 @@ def test_a_minari_export_still_scores_in_its_maze(maze, folder):
 
 
 def test_compare_reports_an_arm_in_which_nothing_passes(maze, folder):
-    strict = {"branches": {"gated": True, "length": 20, "rows": 1000}}
+    strict = {"branches": {"gated": True, "length": 20, "rows": 1000}, "episode_limit": 50}
     record = bgtool.compare(
         maze.data, seeds=1, plain=False, preset="smoke", delta=1e-12, config=strict, ablations=["no-filter"], episodes=1
     )
