@@ -17,6 +17,7 @@ class Calibration:
     chain_doubt: float = 0.0  # their median disagreement on chains made with `spread`
     actor_doubt: float = 0.0  # a high quantile of it on an actor's chains
     spread: float = 0.0  # of the variants' shifts, in deviations of the actions
+    tracked: bool = False  # whether an actor practised keeping to the best episodes' states
     # Of the trial chains, which run through every test to the episode's end:
     trust: float = 1.0  # the share that got there
     reach: int = 0  # the steps that most of them got

@@ -16,7 +16,7 @@ from bgtool.errors import BgtoolError
 from bgtool.files import atomic, check_output, exclusive, remove, write_json
 from bgtool.hashing import digest
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 RUNS = Path("runs")
 STATE = Path(".bgtool")
 Record = dict[str, Any]

@@ -5,6 +5,7 @@ import pytest
 import torch
 from toys import circling
 
+import bgtool
 from bgtool.backends.dispatch import Backends
 from bgtool.config import resolve
 from bgtool.data.read import read_dataset
@@ -13,6 +14,8 @@ from bgtool.methods.actor.method import ActorChains
 from bgtool.methods.actor.practice import PracticeLoss
 from bgtool.methods.actor.track import Track
 from bgtool.methods.workshop import Workshop
+from bgtool.runs.run import Run
+from bgtool.training.experience import Experience
 
 
 def workshop_of(arrays, folder):
@@ -71,3 +74,13 @@ def test_practice_risks_more_away_from_the_track(tmp_path):
         return pulled - free
 
     assert added_hazard(workshop.experience.steps.terminals.nonzero()[:, 0]) > 3 * added_hazard(track.rows) > 0
+
+
+@pytest.mark.parametrize("failures", [True, False])
+def test_the_track_takes_the_place_of_the_lead_in_and_a_run_remembers_it(folder, monkeypatch, failures):
+    monkeypatch.setattr("bgtool.methods.actor.constants.POOR_ERROR", 0)
+    config = {"preset": "smoke", "actor": {"above_error": 0}}
+    assert bgtool.fit(circling(failures=failures), "run", episode_limit=40, config=config)["tracked"] == failures
+    run = Run.open("run")
+    experience = Experience(run.dataset(), 0.9, torch.device("cpu"))
+    assert bool(run.fitted(experience.device).plan(experience, run.config).lead_in) != failures

@@ -103,7 +103,7 @@ class ActorChains(Chained):
         practice = PracticeLoss(models, workshop, pool, departure, careful, recipe.follows_best_episodes(error), track)
         job = workshop.job("actor", practice, config, math.ceil(recipe.practice * config.steps))
         workshop.train(_variant(job, "careful", careful))
-        return replace(self, models=models)._with_bearable_noise(workshop)
+        return replace(self, models=models).calibrated(tracked=track is not None)._with_bearable_noise(workshop)
 
     def _with_bearable_noise(self, workshop: Workshop) -> Self:
         """The noise is halved while that doubles what chains earn. That of random data would topple any actor."""
@@ -185,7 +185,7 @@ class ActorChains(Chained):
         plan, found = super().plan(experience, config), self.calibration
         unsure = len(experience.dataset) < shared.FEW_ROWS and found.held_out_error > constants.POOR_ERROR
         whole = plan.prefix + plan.orders[0].length == found.episode_limit
-        led = self._has_rivals and unsure and plan.prefix and whole
+        led = self._has_rivals and unsure and not found.tracked and plan.prefix and whole
         return with_lead_in(plan, experience, self.models.scales, found.episode_limit) if led else plan
 
     def wants_openings(self, dataset: Dataset) -> bool:
