@@ -55,9 +55,17 @@ def test_the_distance_is_to_the_best_episodes_alone_and_in_any_units(tmp_path):
     torch.testing.assert_close(*distances)
 
 
+def test_a_column_that_tells_episodes_apart_adds_no_distance(tmp_path):
+    arrays = circling()
+    plain = workshop_of(arrays, tmp_path)
+    tags = np.cumsum(np.roll(arrays["terminals"] | arrays["timeouts"], 1))
+    tagged = workshop_of(arrays | {"observations": np.column_stack([arrays["observations"], tags])}, tmp_path)
+    torch.testing.assert_close(*(Track(each).distance(each.experience.steps.states) for each in (plain, tagged)))
+
+
 def test_the_pull_is_towards_the_track_and_finite_on_it(tmp_path):
-    track = Track(workshop_of(circling(), tmp_path))
-    on = track.points[:20] * track.unit
+    workshop = workshop_of(circling(), tmp_path)
+    track, on = Track(workshop), workshop.experience.steps.states[:20]
     states = torch.stack([on, on * torch.tensor([2, 2, 1])]).requires_grad_()
     track.distance(states).sum().backward()
     assert states.grad.isfinite().all()

@@ -19,7 +19,8 @@ class Track:
         self.rows = torch.from_numpy(in_best_episodes(experience.dataset)).to(workshop.device).nonzero()[:, 0]
         self.firsts = experience.early(self.rows, constants.CLONED_FIRST_STEPS)
         states = take(experience.steps.states, self.rows)
-        self.unit = states.std(0, correction=0).maximum(LEAST_GAP * workshop.scales.state_std)
+        spread = states.std(0, correction=0).maximum(LEAST_GAP * workshop.scales.state_std)
+        self.unit = spread / workshop.scales.moving  # No action mends a column that never moves, such as a goal.
         self.points = states / self.unit
         self.search = workshop.backends.neighbours(self.points)
         # The usual gap between two passes: a row's own neighbours in time don't count.
