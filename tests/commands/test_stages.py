@@ -256,7 +256,7 @@ def test_a_minari_export_still_scores_in_its_maze(maze, folder):
 
 
 def test_compare_reports_an_arm_in_which_nothing_passes(maze, folder):
-    strict = {"branches": {"gated": True, "length": 20, "rows": 1000}, "episode_limit": 50}
+    strict = {"branches": {"gated": True, "length": 20, "rows": 1000}}
     record = bgtool.compare(
         maze.data, seeds=1, plain=False, preset="smoke", delta=1e-12, config=strict, ablations=["no-filter"], episodes=1
     )
