@@ -17,6 +17,12 @@ NOISE_ROWS = 20_000
 POOR_CODE = 2.0  # The input that marks a row outside the best episodes
 
 
+def best_episode_rows(experience: Experience) -> tuple[Tensor, Tensor]:
+    """All their rows, and those of their first steps."""
+    rows = torch.from_numpy(in_best_episodes(experience.dataset)).to(experience.device).nonzero()[:, 0]
+    return rows, experience.early(rows, constants.CLONED_FIRST_STEPS)
+
+
 class CloningLoss(nn.Module):
     def __init__(self, actor: Actor, experience: Experience, pool: Tensor, batch: int) -> None:
         super().__init__()
@@ -47,13 +53,13 @@ class BestEpisodesLoss(CloningLoss):
 
     def __init__(self, actor: Actor, experience: Experience, pool: Tensor, batch: int, seed: int) -> None:
         super().__init__(actor, experience, pool, batch)
-        net, is_best = actor.net, torch.from_numpy(in_best_episodes(experience.dataset)).to(experience.device)
+        net = actor.net
         with seeded(seed, "actor"):
             self.model = Mlp(net.inputs + 1, net.head.out_features, net.head.in_features, len(net.hidden), net.waves)
         self.model.to(experience.device)
-        self.codes, self.blur = POOR_CODE * ~is_best[:, None], constants.CLONING_BLUR * actor.scales.blur()
-        self.best = is_best.nonzero()[:, 0]
-        self.firsts = experience.early(self.best, constants.CLONED_FIRST_STEPS)
+        self.best, self.firsts = best_episode_rows(experience)
+        self.codes = torch.full_like(experience.steps.rewards, POOR_CODE).index_fill(0, self.best, 0)[:, None]
+        self.blur = constants.CLONING_BLUR * actor.scales.blur()
 
     def _inputs(self, rows: Tensor) -> Tensor:
         states = take(self.steps.states, rows)

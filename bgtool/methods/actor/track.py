@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from bgtool.methods.actor import constants
+from bgtool.methods.actor.cloning import best_episode_rows
 from bgtool.methods.workshop import Workshop
 from bgtool.models.steps import take
-from bgtool.training.advantages import in_best_episodes
 
 LEAST_GAP = 1e-3  # in deviations of the states
 
@@ -16,8 +16,7 @@ class Track:
 
     def __init__(self, workshop: Workshop) -> None:
         experience, horizon = workshop.experience, workshop.scales.horizon
-        self.rows = torch.from_numpy(in_best_episodes(experience.dataset)).to(workshop.device).nonzero()[:, 0]
-        self.firsts = experience.early(self.rows, constants.CLONED_FIRST_STEPS)
+        self.rows, self.firsts = best_episode_rows(experience)
         states = take(experience.steps.states, self.rows)
         spread = states.std(0, correction=0).maximum(LEAST_GAP * workshop.scales.state_std)
         self.unit = spread / workshop.scales.moving  # No action mends a column that never moves, such as a goal.
