@@ -5,6 +5,7 @@ import signal
 import sys
 
 from bgtool.errors import BgtoolError
+from bgtool.signals import STOPPING
 
 _received: list[int] = []  # the signals that asked the command to stop
 
@@ -18,7 +19,7 @@ def _stop(number: int, frame: object) -> None:
 def _stop_again(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops an exception that lands in a finaliser, and h5py runs many, so the exit is tried again."""
     if _received:
-        signal.signal(signal.SIGALRM, lambda _, frame: _stop(_received[0], frame))
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(_received[0]))
         signal.setitimer(signal.ITIMER_REAL, 0.001)
     else:
         sys.__unraisablehook__(lost)
@@ -27,7 +28,7 @@ def _stop_again(lost: "sys.UnraisableHookArgs") -> None:
 def main() -> None:
     from bgtool.cli.commands import app
 
-    for number in signal.SIGINT, signal.SIGTERM:
+    for number in STOPPING:
         signal.signal(number, _stop)
     sys.unraisablehook = _stop_again
     try:

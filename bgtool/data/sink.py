@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from bgtool.data.limits import row_blocks
 from bgtool.errors import BgtoolError
 from bgtool.files import atomic, remove
+from bgtool.signals import held_signals
 
 
 class _ForgivingFile(io.FileIO):
@@ -44,8 +45,8 @@ class _ForgivingFile(io.FileIO):
 class Sink:
     """Uncompressed datasets of a known length, each filled from its first row to its last."""
 
-    def __init__(self, file: h5py.File, stream: _ForgivingFile, rows: int) -> None:
-        self._file, self._stream, self._rows = file, stream, rows
+    def __init__(self, file: h5py.File, stream: _ForgivingFile, rows: int, heed_signals: Callable[[], None]) -> None:
+        self._file, self._stream, self._rows, self._heed_signals = file, stream, rows, heed_signals
         self._datasets: dict[str, h5py.Dataset] = {}
         self._filled: dict[str, int] = {}
 
@@ -65,6 +66,7 @@ class Sink:
             self._datasets[key][start : start + len(values)] = values
             self._filled[key] = start + len(values)
             self._stream.raise_failure()
+            self._heed_signals()
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         for key, value in attributes.items():
@@ -127,10 +129,11 @@ def create_arrays(path: Path, rows: int) -> Iterator[Sink]:
 
 @contextmanager
 def _filling(path: Path, rows: int) -> Iterator[Sink]:
-    with _ForgivingFile(path, "w+") as stream:
+    # HDF5 calls back into Python to write. A signal's exception there, or as it opens or closes, leaves the file open.
+    with held_signals() as heed_signals, _ForgivingFile(path, "w+") as stream:
         # Tracking order selects the storage that allows attributes over 64 kB, such as policy weights.
         with h5py.File(stream, "w", track_order=True) as file:
-            sink = Sink(file, stream, rows)
+            sink = Sink(file, stream, rows, heed_signals)
             yield sink
             sink.check_filled()
         stream.raise_failure()

@@ -96,7 +96,7 @@ def test_a_signal_while_writing_leaves_the_earlier_output_whole(maze, folder, nu
             time.sleep(0.005)
         process.send_signal(number)
         output, messages = process.communicate()
-    assert (process.returncode != 0, output, "Traceback" in messages) == (True, "", False)
+    assert (process.returncode != 0, output, "Traceback" in messages) == (True, "", False), messages
     assert Path("out.hdf5").read_text() == "earlier"
     bgtool.expand(maze.run, "out.hdf5", force=True)
     assert_same_arrays("out.hdf5", maze.expanded)
