@@ -16,8 +16,12 @@ GOLDEN, FIRST_MIX, SECOND_MIX = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2
 @contextmanager
 def seeded(*key: object) -> Iterator[None]:
     """Seed torch's generators for a block, and give the caller's state back afterwards."""
-    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
-        torch.manual_seed(derive_seed(*key))
+    seed, gpus = derive_seed(*key), [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
+        # torch.manual_seed would also leave this seed, and a formatted stack, for every device that starts later.
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
 
 

@@ -186,7 +186,7 @@ class Address:
 
 
 class Generator:
-    """A handle on a random state. The GPU's first state is the CPU's own, which torch.manual_seed sets."""
+    """A handle on a random state. The GPU's first state is the CPU's own, which `seeded` sets."""
 
     def __init__(self, source=torch.default_generator):
         self.source = source

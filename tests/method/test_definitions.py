@@ -7,7 +7,7 @@ import torch
 from bgtool.branches.filter import Candidates, filter_branches
 from bgtool.branches.sampler import heun_sample, noise_levels
 from bgtool.models.denoiser import Denoiser
-from bgtool.randomness import normal, subkeys, uniform
+from bgtool.randomness import normal, seeded, subkeys, uniform
 from bgtool.training.loop import descend
 from bgtool.training.optimizer import AdamW
 from bgtool.training.soap import Soap
@@ -95,3 +95,15 @@ def test_a_new_basis_leaves_soaps_momentum_the_same_matrix():
     optimizer.refresh()
     assert not torch.allclose(state["left"].abs(), torch.eye(5), atol=0.1)
     torch.testing.assert_close(state["left"] @ state["momentum"] @ state["right"].T, 0.1 * weight.grad)
+
+
+def test_a_seeded_block_repeats_itself_and_leaves_no_seed_behind(monkeypatch):
+    """A GPU that the caller starts later would take any seed that was left for it."""
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    monkeypatch.setattr(torch.cuda.random, "_lazy_call", lambda *_, **__: pytest.fail("a seed was left for the GPU"))
+    before, draws = torch.get_rng_state(), []
+    for key in "one", "one", "other":
+        with seeded(key):
+            draws.append(torch.rand(()).item())
+    assert draws[0] == draws[1] != draws[2]
+    assert torch.equal(torch.get_rng_state(), before)
