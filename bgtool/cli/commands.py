@@ -1,5 +1,6 @@
 """The commands. Each hands its arguments to the function of the same name in `bgtool`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,7 +30,11 @@ def _call(function: str, arguments: dict[str, Any], **piped_keys: str) -> None:
         from bgtool.console import console
 
         console.quiet = True
+    # Imports make objects that all stay. Searching them for garbage, now and at exit, would take most of a second.
+    gc.disable()
     stage = getattr(bgtool, function)  # First, so that a pipeline's imports overlap its earlier stages.
+    gc.freeze()
+    gc.enable()
     arguments |= {name: piped(arguments[name], key) for name, key in piped_keys.items()}
     emit(stage(**{name: value for name, value in arguments.items() if value is not None}), as_json)
 
