@@ -11,6 +11,14 @@ from data_samples import load
 from bgtool.data.sink import create_arrays
 
 
+@pytest.fixture(autouse=True)
+def heeded_ctrl_c():
+    """A shell starts its background jobs with the signal ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 def write(path, blocks=2):
     with create_arrays(path, 2 * blocks) as sink:
         for _ in range(blocks):
