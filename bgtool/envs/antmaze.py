@@ -1,5 +1,7 @@
 """D4RL's AntMaze, rebuilt on MuJoCo. A state is qpos (15) and qvel (14); x runs along columns and y along rows."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -17,6 +19,7 @@ START_CELL = (1, 1)
 GOAL_RADIUS = 0.5
 GOAL_SCATTER = (1.0, 0.5)  # On each axis a goal lies past its cell's centre by one uniform draw of each width.
 FRAME_SKIP = 5
+THREADS = min(os.cpu_count() or 1, 16)  # A step is long, and MuJoCo takes it without the GIL.
 
 
 def centres(cells: ArrayLike) -> np.ndarray:
@@ -88,12 +91,13 @@ class AntMaze:
 
 
 class Ant:
-    """The simulator. A step depends on the state and the action alone, so episodes can share it."""
+    """The simulator. A step depends on the state and the action alone, so episodes can share it in any order."""
 
     def __init__(self, maze: AntMaze) -> None:
         mujoco = load_mujoco()
         self._model = maze.model()
-        self._data = mujoco.MjData(self._model)
+        self._workspaces = [mujoco.MjData(self._model) for _ in range(THREADS)]
+        self._pool = ThreadPoolExecutor(THREADS)
         self._step = mujoco.mj_step
 
     def start(self, random: np.random.Generator) -> np.ndarray:
@@ -101,7 +105,11 @@ class Ant:
         return np.concatenate([pose, random.normal(0, 0.1, STATE_SIZE - POSE_SIZE)])
 
     def step_rows(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        data, following = self._data, np.empty(states.shape)
+        shares = (np.array_split(rows, len(self._workspaces)) for rows in (states, actions))
+        return np.concatenate(list(self._pool.map(self._step_share, self._workspaces, *shares)))
+
+    def _step_share(self, data: Any, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        following = np.empty(states.shape)
         for state, action, result in zip(states, actions, following, strict=True):
             data.qpos, data.qvel, data.ctrl = state[:POSE_SIZE], state[POSE_SIZE:], action
             data.qacc_warmstart[:] = 0

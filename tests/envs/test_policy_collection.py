@@ -44,6 +44,17 @@ def test_collected_rows_are_repeatable_and_true(tmp_path, monkeypatch, name):
     assert list(tmp_path.iterdir()) == [policy]
 
 
+def test_ants_step_alike_on_any_number_of_threads(monkeypatch):
+    def last_states(threads):
+        monkeypatch.setattr("bgtool.envs.antmaze.THREADS", threads)
+        env, random = resolve_task("antmaze-umaze").make(5), np.random.default_rng(0)
+        env.reset(range(5))
+        return [env.step(random.uniform(-1, 1, (5, 8)))[0] for _ in range(20)][-1]
+
+    for threads in 2, 8:
+        np.testing.assert_array_equal(last_states(threads), last_states(1))
+
+
 def test_a_mixture_has_equal_parts_within_the_envs_bounds(tmp_path):
     task = resolve_task("Pendulum-v1")
     policies = [saved(tmp_path / f"{push}.npz", weights(3, 1) | {"last_fc/bias": [push]}) for push in (-50, 50)]
