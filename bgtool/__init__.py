@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # This is read when torch loads.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-__version__ = "0.9.0"
+__version__ = "0.9.1"
 __all__ = [
     "BgtoolError",
     "bench",
