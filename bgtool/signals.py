@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-STOPPING = signal.SIGINT, signal.SIGTERM
+STOPPING: tuple[int, ...] = signal.SIGINT, signal.SIGTERM
 
 
 @contextmanager
