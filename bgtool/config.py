@@ -149,7 +149,7 @@ PRESETS: dict[str, Settings] = {
         "world": _network(32, 2, 40, 64, 3e-3),
         "fine_world": _network(48, 2, 40, 64, 3e-3),
         "actor": _network(32, 2, 20, 32, 2e-3, cloning_steps=40, above_error=math.inf),
-        "branches": {"unique_rows": 1000, "variants": 4, "anchors": 1000, "gated": False},
+        "branches": {"unique_rows": 1000, "variants": 4, "keep_steps": 10, "anchors": 1000, "gated": False},
         "dt": _network(32, 1, 40, 16, 1e-3, heads=1, episodes=2),
     },
     "small": {

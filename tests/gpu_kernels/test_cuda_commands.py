@@ -16,7 +16,7 @@ from bgtool.training import loop
 
 BRIEF = merged(
     {name: {"steps": 3} for name, table in PRESETS["smoke"].items() if "steps" in table},
-    {"preset": "smoke", "episode_limit": 12, "branches": {"unique_rows": 100, "sampling_steps": 2}},
+    {"preset": "smoke", "episode_limit": 12, "branches": {"unique_rows": 100, "sampling_steps": 2, "keep_steps": 5}},
     {"value": {"refit_steps": 3}, "actor": {"cloning_steps": 3}},
 )
 METHODS = {

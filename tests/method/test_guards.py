@@ -13,7 +13,7 @@ BRIEF = {
     "value": {"steps": 300, "batch": 256, "scouts": 300, "scout_length": 20, "refit_steps": 300, "refits": 0},
     "denoiser": {"steps": 100, "batch": 64},
     "world": {"steps": 300, "batch": 256, "learning_rate": 0.01},
-    "branches": {"gated": True, "variants": 16, "anchors": 20_000, "spread": 1.4, "delta": np.inf},
+    "branches": {"gated": True, "keep_steps": 5, "variants": 16, "anchors": 20_000, "spread": 1.4, "delta": np.inf},
 }
 
 

@@ -22,7 +22,7 @@ BRIEF = {
     "world": {"steps": 400, "batch": 256, "learning_rate": 0.01},
     "fine_world": {"steps": 300, "batch": 256, "learning_rate": 0.01},
     "actor": {"steps": 100, "batch": 64, "cloning_steps": 100, "above_error": 0.01},
-    "branches": {"gated": True, "variants": 8, "anchors": 5000},
+    "branches": {"gated": True, "keep_steps": 5, "variants": 8, "anchors": 5000},
 }
 VARIANTS = {"chain": {}, "paper": {"method": "paper"}, "actor": {"actor": {"above_error": 0}}}
 

@@ -22,7 +22,7 @@ BRIEF = {
     "denoiser": {"steps": 200},
     "world": {"steps": 200, "batch": 256, "learning_rate": 0.01},
     "fine_world": {"steps": 200, "batch": 256, "learning_rate": 0.01},
-    "branches": {"gated": True, "anchors": 5000, "unique_rows": 20_000},
+    "branches": {"gated": True, "keep_steps": 5, "anchors": 5000, "unique_rows": 20_000},
 }
 FORMS = ["closed-loop", "bridges"]
 
