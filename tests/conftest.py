@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,6 +8,13 @@ import pytest
 
 # Tests run side by side on tiny tensors, where more threads only wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def thawed():
+    """A command that runs in this process freezes all its objects, which hides them from Hypothesis."""
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
